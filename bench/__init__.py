@@ -1,0 +1,1 @@
+"""Measurements: conformance, fuzzing and speed."""

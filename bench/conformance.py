@@ -1,0 +1,190 @@
+"""Sweeps PyTorch's `op_db` on stock torch_xla, on stock with XLA_USE_32BIT_LONG, and on xla-ext.
+
+A case is one op and one dtype. It is right if its samples agree with PyTorch on the CPU.
+Exits with 1 if xla-ext fails a case that stock gets right, other than by an honest refusal.
+"""
+
+import argparse
+import collections
+import enum
+import functools
+import itertools
+import json
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+from tqdm import tqdm
+
+from bench import contenders, xla_dump
+from bench.survivor import Died, Survivor
+
+Case: TypeAlias = tuple[str, str]  # op, dtype
+
+DTYPES = ("float32", "int64")
+_SECONDS_FOR_A_CASE = 120
+_TOLERANCE = 1e-3
+# Their results are whatever was in memory.
+_UNINITIALISED = ("empty", "new_empty", "resize_", "resize_as_")
+
+
+class Outcome(enum.StrEnum):
+    CLEAN = "right, no 64-bit type"
+    WIDE = "right, with 64-bit types"
+    REFUSED = "refused: does not fit"
+    WRONG = "wrong"
+    RAISED = "raised"
+    DIED = "killed the process"
+    SKIPPED = "no fixed CPU result"
+
+
+@functools.cache
+def ops() -> dict[str, Any]:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {op.full_name: op for op in op_db if not op.name.startswith(_UNINITIALISED)}
+
+
+def list_cases() -> list[Case]:
+    return [
+        (name, dtype)
+        for name, op in ops().items()
+        for dtype in DTYPES
+        if getattr(torch, dtype) in op.supported_dtypes("cpu")
+    ]
+
+
+def _call(op: Any, sample: Any, device: str, seed: int = 0) -> list[Any]:
+    def moved(x: torch.Tensor) -> torch.Tensor:
+        return x.clone().to(device)
+
+    first, args, kwargs = tree_map_only(
+        torch.Tensor, moved, (sample.input, sample.args, sample.kwargs)
+    )
+    torch.manual_seed(seed)
+    result = op(first, *args, **(kwargs | {"device": device} if "device" in kwargs else kwargs))
+    return list(tree_map_only(torch.Tensor, lambda x: x.cpu(), tree_leaves(result)))
+
+
+def _agree(actual: list[Any], expected: list[Any]) -> bool:
+    if len(actual) != len(expected):
+        return False
+    for got, wanted in zip(actual, expected, strict=True):
+        is_inexact = isinstance(wanted, float) or (
+            isinstance(wanted, torch.Tensor) and (wanted.is_floating_point() or wanted.is_complex())
+        )
+        tolerance = _TOLERANCE if is_inexact else 0
+        try:
+            torch.testing.assert_close(got, wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
+        except (AssertionError, TypeError):
+            return False
+    return True
+
+
+def _samples(op: Any, dtype: torch.dtype, count: int) -> list[Any]:
+    """The first ones that have something to compute."""
+    torch.manual_seed(0)
+    samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 4 * count + 4))
+    trivial = [isinstance(s.input, torch.Tensor) and s.input.numel() < 2 for s in samples]
+    return [sample for _, sample in sorted(zip(trivial, samples, strict=True), key=lambda p: p[0])][
+        :count
+    ]
+
+
+def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
+    import torch_xla
+
+    op = ops()[case[0]]
+    try:
+        samples = _samples(op, getattr(torch, case[1]), sample_count)
+        expected = [_call(op, sample, "cpu") for sample in samples]
+        again = [_call(op, sample, "cpu", seed=1) for sample in samples]
+    except Exception as error:
+        return Outcome.SKIPPED, str(error)
+    if not samples or not all(map(_agree, again, expected)):
+        return Outcome.SKIPPED, ""
+    # A cached program would be missing from the dump.
+    torch_xla.runtime.clear_computation_cache()
+    xla_dump.take_programs(dump)
+    try:
+        actual = [_call(op, sample, "xla") for sample in samples]
+    except Exception as error:
+        return Outcome.REFUSED if "does not fit 32 bits" in str(error) else Outcome.RAISED, str(
+            error
+        )
+    if not all(map(_agree, actual, expected)):
+        return Outcome.WRONG, ""
+    wide = xla_dump.wide_instructions(*xla_dump.take_programs(dump))
+    return (Outcome.WIDE, wide[0]) if wide else (Outcome.CLEAN, "")
+
+
+def _start(contender: str, dump: Path) -> None:
+    warnings.simplefilter("ignore")
+    os.environ["XLA_FLAGS"] = xla_dump.flags(dump)
+    contenders.enter(contender)
+    import torch_xla
+
+    torch_xla.device()
+
+
+def sweep(contender: str, cases: Iterable[Case], samples: int) -> dict[Case, tuple[Outcome, str]]:
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        setup = functools.partial(_start, contender, Path(folder))
+        with Survivor(setup, _SECONDS_FOR_A_CASE) as worker:
+            for case in tqdm(cases, desc=contender, leave=False, disable=None):
+                try:
+                    results[case] = worker.run(run_case, case, samples, Path(folder))
+                except Died as death:
+                    results[case] = Outcome.DIED, str(death)
+    return results
+
+
+def _print_table(results: dict[str, dict[Case, tuple[Outcome, str]]], cases: list[Case]) -> None:
+    counts = {
+        name: collections.Counter(outcomes[case][0] for case in cases)
+        for name, outcomes in results.items()
+    }
+    print(f"{'':26}" + "".join(f"{name:>12}" for name in counts))
+    for outcome in Outcome:
+        if any(count[outcome] for count in counts.values()):
+            print(f"{outcome:26}" + "".join(f"{count[outcome]:12}" for count in counts.values()))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take each Nth case")
+    parser.add_argument("--samples", type=int, default=1, help="samples in a case")
+    parser.add_argument("--match", default="", help="only ops whose name has this")
+    parser.add_argument("--json", type=Path, help="write each case's outcome here")
+    options = parser.parse_args()
+
+    cases = [case for case in list_cases() if options.match in case[0]][:: options.every]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sweeps = pool.map(lambda name: sweep(name, cases, options.samples), contenders.CONTENDERS)
+        results = dict(zip(contenders.CONTENDERS, sweeps, strict=True))
+    if options.json:
+        rows = {n: {" ".join(c): o for c, o in outcomes.items()} for n, outcomes in results.items()}
+        options.json.write_text(json.dumps(rows, indent=1))
+
+    stock_right = [c for c in cases if results["stock"][c][0] in (Outcome.CLEAN, Outcome.WIDE)]
+    for title, chosen in (("All", cases), ("Those that stock gets right", stock_right)):
+        print(f"\n{title}: {len(chosen)} cases")
+        _print_table(results, chosen)
+    lost = {
+        c: results["xla-ext"][c] for c in stock_right if results["xla-ext"][c][0] != Outcome.CLEAN
+    }
+    for case, (outcome, detail) in lost.items():
+        print(f"{' '.join(case)}: {outcome} {detail[:160]}")
+    return int(any(outcome != Outcome.REFUSED for outcome, _ in lost.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

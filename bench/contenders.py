@@ -1,0 +1,18 @@
+"""The ways to run torch_xla that are compared. Each needs a process of its own."""
+
+import os
+
+CONTENDERS = {
+    "stock": {},
+    "stock+flag": {"XLA_USE_32BIT_LONG": "1"},
+    "xla-ext": {"XLA_EXT_DOWNCAST": "1"},
+}
+
+
+def enter(contender: str) -> None:
+    """Sets this process up as `contender`. Call it before importing torch_xla."""
+    os.environ.setdefault("PJRT_DEVICE", "CPU")
+    os.environ.pop("XLA_USE_32BIT_LONG", None)
+    os.environ.update(CONTENDERS.get(contender, {}))
+    if contender == "xla-ext":
+        import xla_ext  # noqa: F401

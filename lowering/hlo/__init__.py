@@ -1,0 +1,1 @@
+"""An HLO module as immutable Python objects: read, build, rewrite, write."""

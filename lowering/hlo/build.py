@@ -1,0 +1,249 @@
+"""Functions that build instructions, each working out its result's shape."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from lowering.hlo.dtypes import PRED, S32, DType
+from lowering.hlo.graph import Computation, Instruction, Operand, full
+from lowering.hlo.schema import InstructionProto
+from lowering.hlo.shapes import Shape, tuple_shape
+
+
+def make(
+    opcode: str,
+    shape: Shape,
+    *operands: Instruction,
+    called: Sequence[Computation] = (),
+    **attributes: object,
+) -> Instruction:
+    return Instruction(opcode, shape, operands, InstructionProto(**attributes), tuple(called))
+
+
+# Computations and tuples
+
+
+def parameter(number: int, shape: Shape) -> Instruction:
+    return make("parameter", shape, parameter_number=number)
+
+
+def computation(
+    name: str, shapes: Iterable[Shape], body: Callable[..., Instruction | Sequence[Instruction]]
+) -> Computation:
+    """Traces `body` on parameters of `shapes`. Several results become a tuple."""
+    parameters = tuple(parameter(number, shape) for number, shape in enumerate(shapes))
+    result = body(*parameters)
+    return Computation(
+        name, parameters, result if isinstance(result, Instruction) else make_tuple(result)
+    )
+
+
+@functools.cache
+def combiner(opcode: str, dtype: DType) -> Computation:
+    """Joins two scalars with a binary opcode, or with "assign", which keeps the second."""
+    return computation(
+        opcode,
+        [Shape(dtype)] * 2,
+        lambda old, new: new if opcode == "assign" else old.elementwise(opcode, new),
+    )
+
+
+def combiner_opcode(body: Computation) -> str | None:
+    """The inverse of `combiner`; None if `body` does anything more."""
+    if len(body.parameters) != 2:
+        return None
+    if body.root is body.parameters[1]:
+        return "assign"
+    commutes = body.root.opcode in ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+    return body.root.opcode if commutes and {*body.root.operands} == {*body.parameters} else None
+
+
+def call(callee: Computation, *operands: Instruction) -> Instruction:
+    return Instruction("call", callee.root.shape, operands, called=(callee,))
+
+
+def while_loop(
+    start: Sequence[Instruction],
+    condition: Callable[..., Instruction],
+    step: Callable[..., Sequence[Instruction]],
+) -> list[Instruction]:
+    state = make_tuple(start)
+    body = computation("body", [state.shape], lambda x: step(*elements(x)))
+    test = computation("condition", [state.shape], lambda x: condition(*elements(x)))
+    return elements(make("while", state.shape, state, called=(body, test)))
+
+
+def make_tuple(values: Iterable[Instruction]) -> Instruction:
+    operands = tuple(values)
+    return Instruction("tuple", tuple_shape(x.shape for x in operands), operands)
+
+
+def element(values: Instruction, index: int) -> Instruction:
+    if values.opcode == "tuple" and values.sharding is None:
+        return values.operands[index]
+    return make("get-tuple-element", values.shape.elements[index], values, tuple_index=index)
+
+
+def elements(values: Instruction) -> list[Instruction]:
+    """A tuple's elements; an array is its own only element."""
+    if not values.shape.is_tuple:
+        return [values]
+    return [element(values, index) for index in range(len(values.shape.elements))]
+
+
+# Elementwise
+
+
+def convert(x: Instruction, dtype: DType) -> Instruction:
+    return x if x.dtype is dtype else Instruction("convert", x.shape.with_dtype(dtype), (x,))
+
+
+def bitcast(x: Instruction, dtype: DType) -> Instruction:
+    """The same bits as another type of the same width."""
+    if x.opcode == "bitcast-convert" and x.sharding is None and x.operands[0].dims == x.dims:
+        x = x.operands[0]
+    if x.dtype is dtype:
+        return x
+    return Instruction("bitcast-convert", x.shape.with_dtype(dtype), (x,))
+
+
+def select(condition: Instruction, if_true: Operand, if_false: Operand) -> Instruction:
+    """One branch may be a number, and the condition a scalar."""
+    model = if_true if isinstance(if_true, Instruction) else if_false
+    if not isinstance(model, Instruction):
+        raise TypeError("select needs an instruction in one branch, to give the type")
+    operands = (model.like(condition), model.like(if_true), model.like(if_false))
+    return Instruction("select", model.shape, operands)
+
+
+def minimum(x: Instruction, y: Operand) -> Instruction:
+    return x.elementwise("minimum", y)
+
+
+def maximum(x: Instruction, y: Operand) -> Instruction:
+    return x.elementwise("maximum", y)
+
+
+# Moving data
+
+
+def iota(dims: Sequence[int], axis: int = 0, dtype: DType = S32) -> Instruction:
+    return make("iota", Shape(dtype, tuple(dims)), dimensions=[axis])
+
+
+def reshape(x: Instruction, dims: Sequence[int]) -> Instruction:
+    if math.prod(dims) != x.shape.size:
+        raise ValueError(f"cannot reshape {x.shape} to {list(dims)}")
+    if x.dims == tuple(dims):
+        return x
+    return Instruction("reshape", Shape(x.dtype, tuple(dims)), (x,))
+
+
+def flatten(x: Instruction) -> Instruction:
+    return reshape(x, [x.shape.size])
+
+
+def broadcast(x: Instruction, dims: Sequence[int], axes: Iterable[int]) -> Instruction:
+    """Spreads `x` over `dims`; `axes` says, in rising order, where its own dimensions go."""
+    if x.dims == tuple(dims):
+        return x
+    kept = [axis for axis, size in zip(axes, x.dims, strict=True) if size == dims[axis]]
+    squeezed = reshape(x, [dims[axis] for axis in kept])
+    return make("broadcast", Shape(x.dtype, tuple(dims)), squeezed, dimensions=kept)
+
+
+def expand(x: Instruction, dims: Sequence[int]) -> Instruction:
+    """Broadcasts as numpy does, aligning the last dimensions."""
+    return broadcast(x, dims, range(len(dims) - x.rank, len(dims)))
+
+
+def transpose(x: Instruction, order: Sequence[int]) -> Instruction:
+    if list(order) == sorted(order):
+        return x
+    shape = Shape(x.dtype, tuple(x.dims[axis] for axis in order))
+    return make("transpose", shape, x, dimensions=order)
+
+
+def crop(x: Instruction, starts: Sequence[int], limits: Sequence[int]) -> Instruction:
+    dims = tuple(limit - start for start, limit in zip(starts, limits, strict=True))
+    if dims == x.dims:
+        return x
+    bounds = [{"start": a, "limit": b, "stride": 1} for a, b in zip(starts, limits, strict=True)]
+    return make("slice", Shape(x.dtype, dims), x, slice_dimensions=bounds)
+
+
+def slice_along(x: Instruction, axis: int, start: int, limit: int) -> Instruction:
+    starts, limits = [0] * x.rank, list(x.dims)
+    starts[axis], limits[axis] = start, limit
+    return crop(x, starts, limits)
+
+
+def pick(x: Instruction, axis: int, position: int) -> Instruction:
+    """One position along `axis`, without that axis."""
+    part = slice_along(x, axis, position, position + 1)
+    return reshape(part, x.dims[:axis] + x.dims[axis + 1 :])
+
+
+def concatenate(parts: Sequence[Instruction], axis: int = 0) -> Instruction:
+    if len(parts) == 1:
+        return parts[0]
+    dims = list(parts[0].dims)
+    dims[axis] = sum(part.dims[axis] for part in parts)
+    return make("concatenate", Shape(parts[0].dtype, tuple(dims)), *parts, dimensions=[axis])
+
+
+def stack(parts: Sequence[Instruction]) -> Instruction:
+    """Joins arrays of one shape along a new last axis."""
+    return concatenate([reshape(part, (*part.dims, 1)) for part in parts], parts[0].rank)
+
+
+# Combining elements
+
+
+def identity(opcode: str, dtype: DType) -> float:
+    """The value that `opcode` leaves others unchanged by."""
+    if opcode in ("maximum", "minimum"):
+        least, greatest = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+        return least if opcode == "maximum" else greatest
+    return {"add": 0, "or": 0, "multiply": 1, "and": 1}[opcode]
+
+
+def reduce(x: Instruction, opcode: str, axes: Iterable[int] | None = None) -> Instruction:
+    gone = list(range(x.rank) if axes is None else axes)
+    if not gone:
+        return x
+    shape = Shape(x.dtype, tuple(size for axis, size in enumerate(x.dims) if axis not in gone))
+    start = full((), identity(opcode, x.dtype), x.dtype)
+    return make("reduce", shape, x, start, called=[combiner(opcode, x.dtype)], dimensions=gone)
+
+
+def any_true(x: Instruction) -> Instruction:
+    return reduce(convert(x, PRED), "or")
+
+
+def scan(x: Instruction, opcode: str, axis: int = 0) -> Instruction:
+    """The running sum, maximum and so on along `axis`, as the window that backends know."""
+    if not x.shape.size:
+        return x
+    point = {"size": 1, "stride": 1, "window_dilation": 1, "base_dilation": 1}
+    window = [point] * x.rank
+    window[axis] = point | {"size": x.dims[axis], "padding_low": x.dims[axis] - 1}
+    start = full((), identity(opcode, x.dtype), x.dtype)
+    called = [combiner(opcode, x.dtype)]
+    return make("reduce-window", x.shape, x, start, called=called, window={"dimensions": window})
+
+
+def sort(keys: Sequence[Instruction], *payloads: Instruction) -> list[Instruction]:
+    """Stably sorts vectors by `keys`, the first most significant. Returns keys, then payloads."""
+
+    def precedes(*pairs: Instruction) -> Instruction:
+        *leading, (a, b) = [pairs[2 * lane : 2 * lane + 2] for lane in range(len(keys))]
+        result = a < b
+        for a, b in reversed(leading):
+            result = select(a.eq(b), result, a < b)
+        return result
+
+    lanes = (*keys, *payloads)
+    order = computation("precedes", [Shape(x.dtype) for x in lanes for _ in range(2)], precedes)
+    shape = tuple_shape(x.shape for x in lanes) if len(lanes) > 1 else lanes[0].shape
+    return elements(make("sort", shape, *lanes, called=[order], dimensions=[0], is_stable=True))

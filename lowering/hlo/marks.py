@@ -1,0 +1,17 @@
+"""Notes that lowerings leave for the passes, as frontend attributes that backends ignore."""
+
+from lowering.hlo.graph import Instruction
+
+# On a mask that is true where indices are in range; the value is the error's text.
+IN_RANGE = "xla_ext_in_range"
+
+
+def marked(x: Instruction, key: str, value: str) -> Instruction:
+    return x.replace(frontend_attributes={"entries": [{"key": key, "value": value}]})
+
+
+def mark_of(x: Instruction, key: str) -> str | None:
+    for entry in x.attributes.frontend_attributes.entries:
+        if entry.key == key:
+            return str(entry.value)
+    return None

@@ -1,0 +1,41 @@
+"""A whole program, and how its signature relates to the one that its caller expects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.schema import Message, ModuleProto
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition tested while the program runs."""
+
+    message: str
+    output: int | None = None  # the output that is wrong if it fails
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a program takes and returns after its original arguments and outputs.
+
+    Arguments: the high word of each of `split_arguments`. Outputs: the high word of each of
+    `split_outputs`, then, if there are `checks`, one s32 for each, nonzero where it failed.
+    """
+
+    split_arguments: tuple[int, ...] = ()
+    split_outputs: tuple[int, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True)
+class Module:
+    entry: Computation
+    header: Message = field(default_factory=ModuleProto)  # the proto without its computations
+    extras: Extras = Extras()
+
+    def instructions(self) -> Iterator[Instruction]:
+        for computation in self.entry.with_callees():
+            yield from computation.instructions

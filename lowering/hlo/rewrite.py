@@ -1,0 +1,75 @@
+"""Applies a rule to every instruction of a computation or a module."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from lowering.hlo import build
+from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.module import Module
+
+# Gets an instruction whose operands and callees are already rewritten; None keeps it.
+Rule: TypeAlias = Callable[[Instruction], Instruction | None]
+
+
+def rewrite_module(module: Module, rule: Rule) -> Module:
+    done: dict[Computation, Computation] = {}
+    for computation in module.entry.with_callees():
+        done[computation] = rewrite(computation, rule, done)
+    return dataclasses.replace(module, entry=done[module.entry])
+
+
+def rewrite(
+    computation: Computation, rule: Rule, callees: Mapping[Computation, Computation] | None = None
+) -> Computation:
+    """Returns the same object if nothing changed, so what is cached on it stays useful."""
+    new: dict[Instruction, Instruction] = {}
+    untouched = new.keys().isdisjoint
+    for old in computation.instructions:
+        current = old
+        if not untouched(old.operands):
+            current = old.replace(operands=[new.get(x, x) for x in old.operands])
+        if old.called and callees and any(callees[c] is not c for c in old.called):
+            current = current.replace(called=[callees[c] for c in old.called])
+        current = rule(current) or current
+        if current is not old:
+            new[old] = current
+    if not new:
+        return computation
+    return Computation(
+        computation.name,
+        tuple(new.get(x, x) for x in computation.parameters),
+        new.get(computation.root, computation.root),
+        tuple(new.get(x, x) for x in computation.effects),
+    )
+
+
+def substitute(
+    computation: Computation, arguments: Sequence[Instruction], rule: Rule = lambda _: None
+) -> Computation:
+    """The body of `computation` on `arguments`, which stand as its parameters."""
+    bound = dict(zip(computation.parameters, arguments, strict=True))
+    return rewrite(computation, lambda x: bound.get(x) or rule(x))
+
+
+def standing_for(original: Instruction, replacement: Instruction) -> Instruction:
+    """`replacement` with the sharding of `original`, and its source line if it has none."""
+    if original.sharding is not None:
+        replacement = sharded(replacement, original.sharding)
+    if original.metadata and not replacement.metadata and _may_duplicate(replacement):
+        return replacement.annotated(original.metadata, replacement.sharding)
+    return replacement
+
+
+def sharded(x: Instruction, sharding: bytes) -> Instruction:
+    if x.sharding == sharding:
+        return x
+    if x.sharding is not None or x.called or not _may_duplicate(x):
+        x = build.make("custom-call", x.shape, x, custom_call_target="Sharding")
+    return x.annotated(x.metadata, sharding)
+
+
+def _may_duplicate(x: Instruction) -> bool:
+    return x.opcode not in ("parameter", "rng", "custom-call", "while") and not (
+        x.attributes.channel_id or x.attributes.replica_groups
+    )

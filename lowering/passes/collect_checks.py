@@ -1,0 +1,103 @@
+"""Gathers every guard's verdict, from inside loops and branches too, into one last output."""
+
+import dataclasses
+from typing import TypeAlias
+
+from lowering.errors import LoweringError
+from lowering.hlo import build, signature
+from lowering.hlo.dtypes import PRED, S32
+from lowering.hlo.graph import Computation, Instruction, full
+from lowering.hlo.module import Check, Module
+from lowering.hlo.rewrite import substitute
+from lowering.hlo.shapes import Shape, tuple_shape
+from lowering.passes.context import Context
+from lowering.passes.guards import GUARD
+
+# For each check, a scalar that is true if it failed.
+Verdicts: TypeAlias = dict[Check, Instruction]
+
+_PASSED = full((), False, PRED)
+
+
+def run(module: Module, context: Context) -> Module:
+    checks_in: dict[Computation, list[Check]] = {}
+    for computation in module.entry.with_callees():
+        own = [_check_of(x) for x in computation.instructions if x.opcode == GUARD]
+        inner = [check for callee in computation.callees for check in checks_in[callee]]
+        checks_in[computation] = list(dict.fromkeys(own + inner))
+    if not checks_in[module.entry]:
+        return module
+    entry, verdicts = _Collector(checks_in).strip(module.entry, module.entry.parameters)
+    status = build.convert(build.stack(list(verdicts.values())), S32)
+    extras = dataclasses.replace(module.extras, checks=tuple(verdicts))
+    return signature.with_more_outputs(Module(entry, module.header, extras), [status])
+
+
+def _check_of(guard: Instruction) -> Check:
+    fields = guard.attributes
+    return Check(fields.backend_config.decode(), next(iter(fields.dimensions), None))
+
+
+def _merge(verdicts: Verdicts, more: Verdicts) -> None:
+    for check, failed in more.items():
+        verdicts[check] = verdicts[check] | failed if check in verdicts else failed
+
+
+@dataclasses.dataclass
+class _Collector:
+    checks_in: dict[Computation, list[Check]]
+
+    def strip(
+        self, computation: Computation, arguments: tuple[Instruction, ...]
+    ) -> tuple[Computation, Verdicts]:
+        """`computation` on `arguments` without its guards, and what they found."""
+        verdicts: Verdicts = {}
+
+        def rule(x: Instruction) -> Instruction | None:
+            if x.opcode == GUARD:
+                _merge(verdicts, {_check_of(x): x.operands[1]})
+                return x.operands[0]
+            checks = list(dict.fromkeys(c for body in x.called for c in self.checks_in[body]))
+            if not checks:
+                return None
+            if x.opcode == "while":
+                result, *failed = self._loop(x, checks)
+            elif x.opcode in ("call", "conditional"):
+                result, *failed = self._branches(x, checks)
+            else:
+                raise LoweringError(f"cannot run a check inside {x!r}: {checks[0].message}")
+            _merge(verdicts, dict(zip(checks, failed, strict=True)))
+            return result
+
+        return substitute(computation, arguments, rule), verdicts
+
+    def _branches(self, x: Instruction, checks: list[Check]) -> list[Instruction]:
+        def reporting(branch: Computation) -> Computation:
+            stripped, verdicts = self.strip(branch, branch.parameters)
+            failed = [verdicts.get(check, _PASSED) for check in checks]
+            return dataclasses.replace(stripped, root=build.make_tuple([stripped.root, *failed]))
+
+        called = [reporting(branch) for branch in x.called]
+        joined = x.replace(shape=called[0].root.shape, called=called, is_composite=False)
+        return build.elements(joined.annotated(x.metadata, None))
+
+    def _loop(self, loop: Instruction, checks: list[Check]) -> list[Instruction]:
+        """Carries the verdicts beside the state. The condition is checked on every state."""
+        body, condition = loop.called
+        state = build.parameter(0, tuple_shape([loop.shape] + [Shape(PRED)] * len(checks)))
+        original, *so_far = build.elements(state)
+
+        def carrying(value: Instruction, verdicts: Verdicts) -> Instruction:
+            _merge(verdicts, self.strip(condition, (value,))[1])
+            return build.make_tuple([value, *(verdicts.get(c, _PASSED) for c in checks)])
+
+        stepped, verdicts = self.strip(body, (original,))
+        _merge(verdicts, dict(zip(checks, so_far, strict=True)))
+        tested, _ = self.strip(condition, (original,))
+        called = [
+            Computation(body.name, (state,), carrying(stepped.root, verdicts), stepped.effects),
+            dataclasses.replace(tested, parameters=(state,)),
+        ]
+        start = carrying(loop.operands[0], {})
+        longer = loop.replace(shape=state.shape, operands=[start], called=called)
+        return build.elements(longer.annotated(loop.metadata, None))

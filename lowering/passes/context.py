@@ -1,0 +1,45 @@
+"""What a pass is told, and where it says what it did."""
+
+import collections
+import enum
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowering.hlo.graph import Instruction
+from lowering.hlo.module import Module
+from lowering.hlo.origins import Origin, origin_of
+
+
+class Action(enum.StrEnum):
+    NARROWED = "narrowed"
+    TWO_WORD = "two-word"
+    CHECKED = "checked"
+    DEMOTED = "demoted"
+    OVERFLOWED = "became infinite"
+
+
+class Event(NamedTuple):
+    action: Action
+    opcode: str
+    origin: Origin
+    detail: str
+
+
+@dataclass
+class Context:
+    """One run of the passes over one module."""
+
+    original: Module
+    rules: frozenset[str]
+    events: collections.Counter[Event] = field(default_factory=collections.Counter)
+
+    def origin(self, instruction: Instruction) -> Origin:
+        return origin_of(instruction, self.original)
+
+    def where(self, instruction: Instruction) -> str:
+        """The end of an error message that points at the user's code."""
+        origin = self.origin(instruction)
+        return f"It comes from {origin}." if origin.line else "XLA_HLO_DEBUG=1 shows the line."
+
+    def record(self, action: Action, instruction: Instruction, detail: str = "") -> None:
+        self.events[Event(action, instruction.opcode, self.origin(instruction), detail)] += 1

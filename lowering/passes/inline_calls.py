@@ -1,0 +1,34 @@
+"""Flattens calls and tuples, so that later passes see a step's whole data flow."""
+
+from lowering.hlo import build
+from lowering.hlo.dtypes import WIDE
+from lowering.hlo.graph import Instruction
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import rewrite_module, standing_for, substitute
+from lowering.passes.context import Context
+
+
+def run(module: Module, context: Context) -> Module:
+    return rewrite_module(module, _flatten)
+
+
+def _flatten(x: Instruction) -> Instruction | None:
+    if x.opcode == "get-tuple-element" and x.operands[0].opcode == "tuple":
+        return standing_for(x, build.element(x.operands[0], x.attributes.tuple_index))
+    if x.opcode == "call" and not x.attributes.is_composite and not x.called[0].effects:
+        return _inline(x)
+    if x.opcode == "fusion":
+        body = x.called[0].instructions
+        # The fusions in a dump of an optimised program cannot hold what narrowing adds.
+        return _inline(x) if any(inner.shape.holds(WIDE) for inner in body) else None
+    return None
+
+
+def _inline(call: Instruction) -> Instruction:
+    def at_call_site(x: Instruction) -> Instruction | None:
+        if call.metadata and not x.metadata:
+            x = x.annotated(call.metadata, x.sharding)
+        # A copy, even with nothing to change: two calls must not share their random numbers.
+        return _flatten(x) or (x.replace() if x.opcode == "rng" else x)
+
+    return standing_for(call, substitute(call.called[0], call.operands, at_call_site).root)

@@ -1,0 +1,146 @@
+"""The pass itself: lowers the entry computation and fixes how 64-bit integers are stored.
+
+An array is stored in 32 bits, so one that is not proven to fit gets a check. A scalar is stored
+as its low word, with its high word as an extra argument or output: seeds and sentinels need both.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+from lowering.hlo import build, shardings, signature
+from lowering.hlo.dtypes import NARROWED, U32, WIDE_INTEGERS
+from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.module import Extras, Module
+from lowering.hlo.schema import edited
+from lowering.hlo.shapes import Shape, tuple_shape
+from lowering.passes.context import Action, Context
+from lowering.passes.custom_calls import require_any_width
+from lowering.passes.guards import guarded
+from lowering.passes.integers import opcodes
+from lowering.passes.integers.intervals import Range
+from lowering.passes.integers.lower import Lowerer
+from lowering.passes.integers.ranges import Bounds, unknown_bounds
+from lowering.passes.integers.values import Value, as_pair, low_word, narrowed
+from lowering.passes.integers.words import Pair
+
+OVERFLOW_CHECK = "overflow_check"
+
+# These hand on an operand's values, so an overflow is the doing of something before them.
+_BLAMELESS = opcodes.MOVES | {"clamp", "get-tuple-element", "maximum", "minimum", "sort", "tuple"}
+
+
+def run(module: Module, context: Context) -> Module:
+    require_any_width(module, WIDE_INTEGERS)
+    entry, lowerer = module.entry, Lowerer(context)
+    parameters, arguments = _arguments(entry)
+    bounds = [_stored_bounds(parameter.shape) for parameter in entry.parameters]
+    result, effects = lowerer.body(entry, arguments, bounds)
+
+    outputs = _Outputs(context, lowerer.analysis.of(entry, bounds))
+    root = outputs.stored(result, entry.root, entry.root.shape)
+    if root.shape.is_tuple and entry.root.shape.holds(WIDE_INTEGERS):
+        root = root.annotated(entry.root.metadata, entry.root.sharding)
+
+    leaves = [leaf for parameter in entry.parameters for leaf in parameter.shape.leaves()]
+    split_arguments = tuple(number for number, leaf in enumerate(leaves) if _is_split(leaf))
+    header = edited(module.header)
+    if given := header.spmd_parameters_shardings:
+        if signature.is_tupled(entry):
+            given[0] = shardings.extended(given[0], entry.parameters[0].shape, len(split_arguments))
+        else:
+            given.extend([shardings.REPLICATED] * len(split_arguments))
+    extras = Extras(split_arguments, tuple(outputs.high_words))
+    lowered = Module(Computation(entry.name, parameters, root, effects), header, extras)
+    return signature.with_more_outputs(lowered, list(outputs.high_words.values()))
+
+
+def _is_split(leaf: Shape) -> bool:
+    return leaf.dtype in WIDE_INTEGERS and not leaf.dims
+
+
+def _stored_bounds(shape: Shape) -> Bounds:
+    if shape.is_tuple:
+        return tuple(map(_stored_bounds, shape.elements))
+    if shape.dtype in WIDE_INTEGERS and shape.dims:
+        return Range.of(NARROWED[shape.dtype])
+    return unknown_bounds(shape)
+
+
+def _arguments(entry: Computation) -> tuple[tuple[Instruction, ...], list[Value]]:
+    """The new parameters, and what stands for each old one."""
+    kept = [x.replace(shape=narrowed(x.shape)) for x in entry.parameters]
+    leaves = (leaf for x in entry.parameters for leaf in x.shape.leaves())
+    extra_shapes = [narrowed(leaf) for leaf in leaves if _is_split(leaf)]
+    if signature.is_tupled(entry) and extra_shapes:
+        (old,) = kept
+        shape = tuple_shape([*old.shape.elements, *extra_shapes])
+        longer = old.replace(shape=shape, parameter_replication=None)
+        if old.sharding is not None:
+            sharding = shardings.extended(old.sharding, old.shape, len(extra_shapes))
+            longer = longer.annotated(old.metadata, sharding)
+        parameters = kept = [longer]
+        high_words = build.elements(longer)[len(old.shape.elements) :]
+    else:
+        high_words = [build.parameter(len(kept) + n, s) for n, s in enumerate(extra_shapes)]
+        if any(x.sharding is not None for x in kept):
+            high_words = [x.annotated(b"", shardings.REPLICATED) for x in high_words]
+        parameters = kept + high_words
+    highs = iter(high_words)
+    values = [_loaded(new, x.shape, highs) for new, x in zip(kept, entry.parameters, strict=True)]
+    return tuple(parameters), values
+
+
+def _loaded(stored: Instruction, shape: Shape, high_words: Iterator[Instruction]) -> Value:
+    if shape.is_tuple and shape.holds(WIDE_INTEGERS):
+        parts = enumerate(shape.elements)
+        return tuple(_loaded(build.element(stored, i), part, high_words) for i, part in parts)
+    return Pair(next(high_words), build.bitcast(stored, U32)) if _is_split(shape) else stored
+
+
+@dataclasses.dataclass
+class _Outputs:
+    context: Context
+    bounds: dict[Instruction, Bounds]
+    high_words: dict[int, Instruction] = dataclasses.field(default_factory=dict)
+    _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+
+    def stored(self, value: Value, source: Instruction, shape: Shape) -> Instruction:
+        """`value`, which has `shape` and is `source` or a part of it, as it leaves."""
+        if isinstance(value, tuple):
+            sources = source.operands if source.opcode == "tuple" else [source] * len(value)
+            return build.make_tuple(map(self.stored, value, sources, shape.elements))
+        numbers = [next(self._numbers) for _ in shape.leaves()]
+        word: Instruction = low_word(value)
+        if _is_split(shape):
+            self.high_words[numbers[0]] = as_pair(value).high
+        elif isinstance(value, Pair) and OVERFLOW_CHECK in self.context.rules:
+            return guarded(word, value.overflows(), self._complaint(source, shape), numbers[0])
+        return word
+
+    def _complaint(self, source: Instruction, shape: Shape) -> str:
+        culprit = self._culprit(source)
+        self.context.record(Action.CHECKED, culprit, "overflow")
+        cause = {"parameter": "a Python scalar or 0-d tensor", "constant": "a constant"}.get(
+            culprit.opcode, f"the op '{opcodes.fold_opcode(culprit) or culprit.opcode}'"
+        )
+        if culprit.called and opcodes.fold_opcode(culprit):
+            cause += f" in a {culprit.opcode}"
+        return (
+            f"an {'int64' if shape.dtype.is_signed else 'unsigned int64'} tensor of shape "
+            f"{list(shape.dims)} does not fit 32 bits; its value comes from {cause}. Bring it "
+            "into range before it is read or kept across a sync (intermediate values may be of "
+            f"any size), or compute it on the CPU. {self.context.where(culprit)}"
+        )
+
+    def _culprit(self, x: Instruction) -> Instruction:
+        """The nearest instruction behind `x` that makes values which may not fit."""
+        while x.opcode in _BLAMELESS:
+            suspects = [y for y in x.operands if y.shape.is_tuple or self._may_overflow(y)]
+            if not suspects:
+                break
+            x = suspects[0]
+        return x
+
+    def _may_overflow(self, x: Instruction) -> bool:
+        return x.dtype in WIDE_INTEGERS and not self.bounds[x].fits(x.dtype)

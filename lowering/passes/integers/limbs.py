@@ -1,0 +1,77 @@
+"""Exact sums and products from plain 32-bit ones.
+
+Values are cut into limbs so short that no sum of them overflows; the instruction runs on each
+limb, and the results are put together. So a backend sees only the sums that it knows.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from lowering.errors import LoweringError
+from lowering.hlo import build
+from lowering.hlo.dtypes import S32
+from lowering.hlo.graph import Instruction
+from lowering.passes.integers import opcodes
+from lowering.passes.integers.intervals import Range
+from lowering.passes.integers.words import Pair
+
+
+def exact_sums(
+    x: Instruction, operands: Sequence[Pair | Instruction], bounds: Range, capacity: int = 31
+) -> list[Pair]:
+    """Each result of a fold that adds, as an s64.
+
+    Data operands are pairs within `bounds`. Partial sums stay below `2**capacity` in size.
+    """
+    width = _limb_width(x, capacity, factors=1)
+    count = _limb_count(bounds, width)
+    cut = [_limbs(v, bounds, width) if isinstance(v, Pair) else [v] * count for v in operands]
+    shape = x.shape.map_leaves(lambda leaf: leaf.with_dtype(S32))
+    partial_sums = []
+    for inputs in zip(*cut, strict=True):
+        total = x.replace(shape=shape, operands=inputs, called=[build.combiner("add", S32)])
+        partial_sums.append(build.elements(total))
+    return [_joined(list(enumerate(sums)), width) for sums in zip(*partial_sums, strict=True)]
+
+
+def exact_product(
+    x: Instruction, operands: Sequence[Pair], bounds: Sequence[Range], capacity: int = 31
+) -> Pair:
+    """A dot or a convolution, as an s64."""
+    width = _limb_width(x, capacity, factors=2)
+    left, right = (_limbs(*operand, width) for operand in zip(operands, bounds, strict=True))
+    products = [
+        (i + j, x.replace(shape=x.shape.with_dtype(S32), operands=[a, b]))
+        for i, a in enumerate(left)
+        for j, b in enumerate(right)
+        if (i + j) * width < 64
+    ]
+    return _joined(products, width)
+
+
+def _limb_width(x: Instruction, capacity: int, factors: int) -> int:
+    terms = opcodes.term_count(x)
+    width = (capacity - terms.bit_length()) // factors
+    if width < 1:
+        raise LoweringError(
+            f"{x!r} adds {terms} integers, too many to add exactly on this backend; "
+            "add them in parts"
+        )
+    return width
+
+
+def _limb_count(bounds: Range, width: int) -> int:
+    # The last limb is signed, so it has room for one bit more.
+    return max(math.ceil((min(bounds.signed_bits, 64) - 1) / width), 1)
+
+
+def _limbs(value: Pair, bounds: Range, width: int) -> list[Instruction]:
+    signed = value.cast(S32)
+    *lower, last = ((signed >> k * width).truncated() for k in range(_limb_count(bounds, width)))
+    return [limb & 2**width - 1 for limb in lower] + [last]
+
+
+def _joined(parts: list[tuple[int, Instruction]], width: int) -> Pair:
+    return functools.reduce(operator.add, (Pair.extending(x) << k * width for k, x in parts))

@@ -1,0 +1,62 @@
+"""What importing the package does. torch is imported late, once its version is known to be right."""
+
+import functools
+import sys
+from typing import Any
+
+from xla_ext import _environment
+from xla_ext._configuration import configure, require_known_rules
+from xla_ext._settings import settings
+from xla_ext._version import __version__
+
+
+@functools.cache
+def activate() -> None:
+    chosen = settings()
+    versions = {
+        package: getattr(sys.modules.get(package), "__version__", None)
+        or _environment.installed_version(package)
+        for package in ("torch", "torch_xla")
+    }
+    if problem := _environment.version_problem(versions):
+        raise ImportError(problem)
+
+    from xla_ext._kernels.registry import OPS
+    from xla_ext.interposer import registration
+
+    require_known_rules(chosen, [*OPS, *configure(chosen, registration.device_type()).rules])
+    registration.install(chosen)
+    patch()
+
+
+def patch() -> None:
+    """Puts xla-ext's lowerings in place of torch_xla's. Importing the package does this."""
+    from xla_ext._kernels import dispatch, registry
+
+    dispatch.install([op for name, op in registry.OPS.items() if name not in settings().disable])
+
+
+def unpatch() -> None:
+    """Gives torch_xla its own lowerings back. Downcasting belongs to the device, and stays."""
+    from xla_ext._kernels import dispatch
+
+    dispatch.uninstall()
+
+
+def status() -> dict[str, Any]:
+    """What is in force, as plain data. It does not start the device."""
+    from xla_ext._kernels import dispatch, registry
+    from xla_ext.interposer import registration
+
+    device = registration.device_type()
+    configuration = configure(settings(), device)
+    return {
+        "version": __version__,
+        "device": device,
+        "backend": configuration.profile.name,
+        "downcast": configuration.downcast,
+        "interposer": configuration.needs_interposer,
+        "patched": dispatch.is_installed(),
+        "ops": {name: name in dispatch.installed_names() for name in registry.OPS},
+        "rules": configuration.rules,
+    }

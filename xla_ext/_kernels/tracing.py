@@ -1,0 +1,52 @@
+"""Gets 32-bit indices past torch.compile, whose tracer checks dtypes before any kernel of ours.
+
+While tracing, such an index goes through `as_long`, which claims to give int64. When the traced
+graph runs on the device it gives int32, so no 64-bit type appears.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowering.ops import access
+from xla_ext._kernels.emit import emit
+
+LIBRARY = torch.library.Library("xla_ext", "FRAGMENT")
+_INDEX_ARGUMENTS = ("index", "indices", "offsets", "target")
+# The Python dispatcher, which only tracing enables, consults this; ordinary calls pay nothing.
+_KEY = torch.DispatchKey.AutogradXLA
+_accepting: list[Any] = []
+
+LIBRARY.define("as_long(Tensor index) -> Tensor")
+LIBRARY.impl("as_long", lambda index: emit(access.as_signed, index), "XLA")
+LIBRARY.impl("as_long", lambda index: torch.empty_like(index, dtype=torch.int64), "Meta")
+
+
+def as_long(index: Any) -> Any:
+    """Leaves alone all but 32-bit tensors on the device, also inside a list."""
+    if isinstance(index, list | tuple):
+        return [as_long(item) for item in index]
+    is_narrow = isinstance(index, Tensor) and index.dtype in (torch.int32, torch.uint32)
+    return torch.ops.xla_ext.as_long(index) if is_narrow and index.is_xla else index
+
+
+def accept_32_bit_indices(op: Any) -> None:
+    arguments = op._schema.arguments
+    positions = {n for n, argument in enumerate(arguments) if argument.name in _INDEX_ARGUMENTS}
+    if not positions or _KEY in op.py_kernels:
+        return
+
+    def widening(*args: Any, **kwargs: Any) -> Any:
+        widened = (as_long(x) if n in positions else x for n, x in enumerate(args))
+        return op._op_dk(_KEY, *widened, **kwargs)
+
+    op.py_impl(_KEY)(widening)
+    _accepting.append(op)
+
+
+def forget_all() -> None:
+    while _accepting:
+        op = _accepting.pop()
+        del op.py_kernels[_KEY]
+        op._dispatch_cache.clear()

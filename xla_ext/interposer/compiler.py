@@ -1,0 +1,52 @@
+"""What happens to each program that torch_xla compiles."""
+
+from lowering.errors import LoweringError
+from lowering.hlo import stablehlo
+from lowering.hlo.codec import read_module, write_module
+from lowering.hlo.dtypes import WIDE_FLOATS
+from lowering.hlo.module import Module
+from lowering.hlo.schema import ModuleProto, ModuleWithConfigProto
+from lowering.passes import run_passes
+from lowering.passes.context import Action, Context
+from xla_ext import _dump, _warnings
+from xla_ext._configuration import Configuration
+from xla_ext.interposer.disguise import disguised
+from xla_ext.interposer.manifest import original_signature, write_manifest
+
+
+def rewrite(configuration: Configuration, form: str, code: bytes) -> tuple[bytes, bytes, list[str]]:
+    """The program for the backend, in the same form; its manifest; and warnings to give."""
+    if form not in ("hlo", "mlir"):
+        raise LoweringError(f"a program came in the format {form!r}; only hlo and mlir are known")
+    before = stablehlo.to_hlo(code) if form == "mlir" else code
+    context = Context(read_module(before), configuration.active)
+    with _dump.dumping(configuration.settings.dump, before, context) as dump_result:
+        module = run_passes(context)
+        after = write_module(module)
+        dump_result(after)
+    if form == "mlir":
+        after = stablehlo.from_hlo(after, like=code)
+    warnings = _float64_warnings(context) if configuration.downcast else []
+    return after, write_manifest(context.original, module), warnings
+
+
+def disguise(form: str, code: bytes, manifest: bytes) -> bytes:
+    if form == "hlo_with_config":
+        whole = ModuleWithConfigProto.FromString(code)
+    else:
+        whole = ModuleWithConfigProto(hlo_module=stablehlo.to_hlo(code) if form == "mlir" else code)
+    compiled = ModuleProto.FromString(whole.hlo_module)
+    return disguised(compiled, whole.config, original_signature(manifest))
+
+
+def _float64_warnings(context: Context) -> list[str]:
+    """Python scalars come as float64 too, but they have no dimensions and are never stored."""
+    conditions = {
+        _warnings.FLOAT64: _stores_float64_array(context.original),
+        _warnings.INFINITE: any(event.action is Action.OVERFLOWED for event in context.events),
+    }
+    return [message for message, holds in conditions.items() if holds]
+
+
+def _stores_float64_array(module: Module) -> bool:
+    return any(leaf.dims and leaf.dtype in WIDE_FLOATS for leaf in module.entry.root.shape.leaves())

@@ -1,0 +1,119 @@
+"""Puts the interposer between torch_xla and whichever device it starts.
+
+The device may be chosen, and its plugin registered, after the import; both are followed.
+"""
+
+import importlib.metadata
+import os
+from typing import Any
+
+import torch_xla
+from torch_xla.experimental import plugins
+
+from _xla_ext_inherited import CPU_ALIAS
+from xla_ext import _dump, _environment
+from xla_ext._configuration import Configuration, configure
+from xla_ext._settings import SettingError, Settings
+from xla_ext.interposer import library
+
+_register_in_runtime = torch_xla._XLAC._register_pjrt_plugin
+# The runtime holds only the C++ half of a plugin.
+_registered: list[plugins.DevicePlugin] = []
+
+
+def device_type() -> str:
+    return str(torch_xla.runtime.device_type() or "CPU").upper()
+
+
+def install(settings: Settings) -> None:
+    if configure(settings, device_type()).needs_interposer:
+        _check_preconditions(configure(settings, device_type()))
+        plugins.use_dynamic_plugins()
+    if torch_xla._XLAC._xla_runtime_is_initialized():
+        return
+
+    def register(name: str, plugin: plugins.DevicePlugin) -> None:
+        configuration = configure(settings, name.upper())
+        if configuration.needs_interposer:
+            plugin = _Interposed(plugin, configuration)
+            _registered.append(plugin)
+        _register_in_runtime(name, plugin)
+
+    # Python's registry keeps the vendor's own plugin, so its multiprocess hooks run as ever.
+    torch_xla._XLAC._register_pjrt_plugin = register
+    for name, plugin in {"LIBRARY": _LibraryPlugin(), **plugins._plugin_registry}.items():
+        if configure(settings, name).needs_interposer:
+            register(name, plugin)
+    if configure(settings, "CPU").needs_interposer:
+        register(CPU_ALIAS, _CpuPlugin())
+
+
+def _check_preconditions(configuration: Configuration) -> None:
+    if torch_xla._XLAC._xla_runtime_is_initialized():
+        raise RuntimeError(
+            "xla_ext was imported after the XLA device had started, too late to rewrite its "
+            "programs and buffers. Import xla_ext before the first use of the device."
+        )
+    if configuration.downcast and (problem := _environment.stock_flag_problem()):
+        raise SettingError(problem)
+    library.library_path()
+    if configuration.settings.dump:
+        _dump.prepare(configuration.settings.dump)
+
+
+class _Interposed(plugins.DevicePlugin):
+    def __init__(self, plugin: plugins.DevicePlugin, configuration: Configuration) -> None:
+        super().__init__()
+        self._plugin, self._configuration = plugin, configuration
+
+    def library_path(self) -> str:
+        """The runtime asks for this once, as the device starts."""
+        try:
+            path = os.fspath(self._plugin.library_path())
+            _check_preconditions(self._configuration)
+            library.wrap(path, self._configuration)
+        except Exception as error:
+            library.refuse(f"the device cannot start: {error}")
+        return library.library_path()
+
+    def client_create_options(self) -> dict[str, Any]:
+        return dict(self._plugin.client_create_options())
+
+    def requires_xla_coordinator(self) -> bool:
+        return bool(self._plugin.requires_xla_coordinator())
+
+
+class _LibraryPlugin(plugins.DevicePlugin):
+    """PJRT_DEVICE=LIBRARY, which torch_xla defines in C++ only."""
+
+    def library_path(self) -> str:
+        return os.environ["PJRT_LIBRARY_PATH"]
+
+
+class _CpuPlugin(plugins.DevicePlugin):
+    """OpenXLA's CPU plugin, in place of the built-in client, which no plugin can wrap.
+
+    Until the device starts, C++ sees the alias wherever Python writes PJRT_DEVICE=CPU.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._putenv = os.putenv
+        os.putenv = self._putenv_with_alias
+        if "PJRT_DEVICE" in os.environ:
+            os.putenv("PJRT_DEVICE", os.environ["PJRT_DEVICE"])
+
+    def _putenv_with_alias(self, name: Any, value: Any, /) -> None:
+        if (os.fsdecode(name), os.fsdecode(value)) == ("PJRT_DEVICE", "CPU"):
+            self._putenv("PJRT_DYNAMIC_PLUGINS", "1")
+            value = CPU_ALIAS
+        self._putenv(name, value)
+
+    def library_path(self) -> str:
+        os.putenv = self._putenv
+        os.putenv("PJRT_DEVICE", "CPU")
+        wheel = importlib.metadata.distribution("xla-cpu-pjrt")
+        return str(wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"))
+
+    def client_create_options(self) -> dict[str, Any]:
+        return {"cpu_device_count": int(os.environ.get("CPU_NUM_DEVICES", "1"))}

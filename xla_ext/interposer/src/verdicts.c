@@ -1,0 +1,185 @@
+// Each launch of a program with checks starts copying their results to the host. Later launches
+// collect the copies that have arrived; a read waits for the rest, and reports a failure.
+// Only reads fail: an error from a launch would destroy every tensor that the program computes.
+#include "interposer.h"
+
+struct Verdict {
+  atomic_int references;
+  atomic_bool is_known;
+  pthread_mutex_t waiting;
+  Manifest* manifest;
+  PJRT_Buffer* status;
+  PJRT_Event* computed;
+  PJRT_Event* copied;
+  Verdict* next;
+  uint64_t number;
+  int32_t failed[];
+};
+
+// The launches on one device, or under SPMD those on all devices, in order.
+typedef struct Queue {
+  PJRT_Device* device;
+  Verdict *first, *last;
+  PJRT_Error* failure;  // the earliest one that no read on this device has reported yet
+  struct Queue* next;
+} Queue;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(Queue*) queues;  // only ever grows, at its head
+static _Atomic uint64_t launches;
+
+static Queue* find_queue(PJRT_Device* device) {
+  Queue* queue = queues;
+  while (queue && queue->device != device) queue = queue->next;
+  return queue;
+}
+
+static Queue* open_queue(PJRT_Device* device) {
+  pthread_mutex_lock(&lock);
+  Queue* queue = find_queue(device);
+  if (!queue && (queue = malloc(sizeof *queue))) {
+    *queue = (Queue){.device = device, .next = queues};
+    queues = queue;
+  }
+  pthread_mutex_unlock(&lock);
+  return queue;
+}
+
+static PJRT_Error* failure_of(const char* message) {
+  return make_error(PJRT_Error_Code_OUT_OF_RANGE, "xla-ext: %s", message);
+}
+
+// Every device hears of it, because a collective may have spread the wrong value.
+static void announce(const char* message) {
+  pthread_mutex_lock(&lock);
+  for (Queue* queue = queues; queue; queue = queue->next) {
+    if (!queue->failure) queue->failure = failure_of(message);
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+static void wait_for(Verdict* verdict) {
+  pthread_mutex_lock(&verdict->waiting);
+  if (!verdict->is_known) {
+    PJRT_Error* error = CALL(PJRT_Event_Await, .event = verdict->copied);
+    if (error) announce("a program failed on the device, so its checks could not be read");
+    for (size_t i = 0; !error && i < verdict->manifest->check_count; i++) {
+      if (verdict->failed[i]) announce(verdict->manifest->messages[i]);
+    }
+    discard(error);
+    destroy_buffer(verdict->status);
+    verdict->is_known = true;
+  }
+  pthread_mutex_unlock(&verdict->waiting);
+}
+
+static bool has_happened(PJRT_Event* event) {
+  PJRT_Event_IsReady_Args query = ARGS(PJRT_Event_IsReady, .event = event);
+  discard(real.PJRT_Event_IsReady(&query));
+  return query.is_ready;
+}
+
+typedef enum { IF_COPIED, IF_COMPUTED, ALWAYS } Patience;
+
+static void collect(Queue* queue, Patience patience) {
+  // Launches that other threads add meanwhile are not ours to wait for.
+  for (uint64_t newest = launches;;) {
+    pthread_mutex_lock(&lock);
+    Verdict* verdict = queue->first;
+    verdict = verdict && verdict->number <= newest ? verdict_retain(verdict) : NULL;
+    pthread_mutex_unlock(&lock);
+    if (!verdict) return;
+    bool is_due = patience == ALWAYS ||
+                  has_happened(patience == IF_COPIED ? verdict->copied : verdict->computed);
+    if (is_due) wait_for(verdict);
+    pthread_mutex_lock(&lock);
+    bool is_removed = is_due && queue->first == verdict;
+    if (is_removed && !(queue->first = verdict->next)) queue->last = NULL;
+    pthread_mutex_unlock(&lock);
+    if (is_removed) verdict_release(verdict);
+    verdict_release(verdict);
+    if (!is_due) return;
+  }
+}
+
+static PJRT_Error* start_copy(Verdict* verdict) {
+  PJRT_Buffer_ReadyEvent_Args ready = ARGS(PJRT_Buffer_ReadyEvent, .buffer = verdict->status);
+  PJRT_Buffer_ToHostBuffer_Args copy =
+      ARGS(PJRT_Buffer_ToHostBuffer, .src = verdict->status, .dst = verdict->failed,
+           .dst_size = verdict->manifest->check_count * sizeof(int32_t));
+  PJRT_Error* error = real.PJRT_Buffer_ReadyEvent(&ready);
+  if (!error) error = real.PJRT_Buffer_ToHostBuffer(&copy);
+  verdict->computed = ready.event;
+  verdict->copied = copy.event;
+  return error;
+}
+
+PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* device,
+                          Verdict** watched) {
+  Queue* queue = open_queue(device);
+  size_t size = sizeof(Verdict) + manifest->check_count * sizeof(int32_t);
+  Verdict* verdict = queue ? calloc(1, size) : NULL;
+  PJRT_Error* error = verdict ? NULL : out_of_memory();
+  if (verdict) {
+    atomic_init(&verdict->references, 1);
+    pthread_mutex_init(&verdict->waiting, NULL);
+    verdict->manifest = manifest_retain(manifest);
+    verdict->status = status;
+    error = start_copy(verdict);
+  }
+  if (error) {
+    verdict_release(verdict);
+    destroy_buffer(status);
+    return error;
+  }
+  pthread_mutex_lock(&lock);
+  verdict->number = ++launches;
+  *(queue->last ? &queue->last->next : &queue->first) = verdict_retain(verdict);
+  queue->last = verdict;
+  pthread_mutex_unlock(&lock);
+  *watched = verdict;
+  return NULL;
+}
+
+Verdict* verdict_retain(Verdict* verdict) {
+  if (verdict) atomic_fetch_add(&verdict->references, 1);
+  return verdict;
+}
+
+void verdict_release(Verdict* verdict) {
+  if (!verdict || atomic_fetch_sub(&verdict->references, 1) > 1) return;
+  destroy_event(verdict->computed);
+  destroy_event(verdict->copied);
+  manifest_release(verdict->manifest);
+  pthread_mutex_destroy(&verdict->waiting);
+  free(verdict);
+}
+
+void verdicts_on_launch(PJRT_Device* device) {
+  Queue* queue = open_queue(device);
+  if (queue) collect(queue, IF_COPIED);
+}
+
+// A verdict that is not known yet has not been reported either, so it needs no repeating.
+void verdicts_on_use(Verdict* verdict, int check) {
+  if (verdict->is_known && verdict->failed[check]) announce(verdict->manifest->messages[check]);
+}
+
+PJRT_Error* verdicts_on_read(PJRT_Buffer* buffer, Verdict* own, int check) {
+  PJRT_Buffer_Device_Args owner = ARGS(PJRT_Buffer_Device, .buffer = buffer);
+  PJRT_Error* error = real.PJRT_Buffer_Device(&owner);
+  if (error) return error;
+  Queue* home = find_queue(NULL);
+  if (!home && !(home = open_queue(owner.device))) return out_of_memory();
+  // Another device's unfinished program may be waiting, in a collective, for this very thread.
+  for (Queue* queue = queues; queue; queue = queue->next) {
+    collect(queue, queue == home ? ALWAYS : IF_COMPUTED);
+  }
+  if (own) wait_for(own);
+  pthread_mutex_lock(&lock);
+  error = home->failure;
+  home->failure = NULL;
+  pthread_mutex_unlock(&lock);
+  if (!error && own && own->failed[check]) return failure_of(own->manifest->messages[check]);
+  return error;
+}
