@@ -99,8 +99,6 @@ def _samples(op: Any, dtype: torch.dtype, count: int) -> list[Any]:
 
 
 def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
-    import torch_xla
-
     op = ops()[case[0]]
     try:
         samples = _samples(op, getattr(torch, case[1]), sample_count)
@@ -110,8 +108,6 @@ def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
         return Outcome.SKIPPED, str(error)
     if not samples or not all(map(_agree, again, expected)):
         return Outcome.SKIPPED, ""
-    # A cached program would be missing from the dump.
-    torch_xla.runtime.clear_computation_cache()
     xla_dump.take_programs(dump)
     try:
         actual = [_call(op, sample, "xla") for sample in samples]
@@ -128,6 +124,7 @@ def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
 def _start(contender: str, dump: Path) -> None:
     warnings.simplefilter("ignore")
     os.environ["XLA_FLAGS"] = xla_dump.flags(dump)
+    os.environ["XLA_COMPILATION_CACHE_SIZE"] = "0"  # a cached program would not be dumped
     contenders.enter(contender)
     import torch_xla
 

@@ -27,6 +27,11 @@ class Positions(NamedTuple):
     def map(self, change: Callable[[Instruction], Instruction]) -> "Positions":
         return Positions(change(self.values), self.valid and change(self.valid))
 
+    def or_else(self, otherwise: int) -> Instruction:
+        if self.valid is None:
+            return self.values
+        return build.select(self.valid, self.values, otherwise)
+
     def only(self, wanted: Instruction) -> "Positions":
         return Positions(self.values, wanted if self.valid is None else self.valid & wanted)
 
@@ -85,7 +90,7 @@ def gather(
         "gather",
         Shape(table.dtype, dims),
         table,
-        build.stack([_where_valid(p, 0) for p in positions]),
+        build.stack([p.or_else(0) for p in positions]),
         gather_slice_sizes=[1 if axis in axes else size for axis, size in enumerate(table.dims)],
         gather_dimension_numbers={
             "offset_dims": window_axes,
@@ -114,16 +119,14 @@ def scatter(
         return table
     batch = positions[0].values.dims
     dtype = accumulator(table.dtype) if opcode in ("add", "multiply") else table.dtype
-    if dtype is PRED:
-        opcode = _ON_BOOLEANS.get(opcode, opcode)
-    past_the_end = [_where_valid(p, table.dims[a]) for p, a in zip(positions, axes, strict=True)]
+    past_the_end = [p.or_else(table.dims[a]) for p, a in zip(positions, axes, strict=True)]
     result = build.make(
         "scatter",
         Shape(dtype, table.dims),
         build.convert(table, dtype),
         build.stack(past_the_end),
         build.convert(updates, dtype),
-        called=[build.combiner(opcode, dtype)],
+        called=[build.combiner(opcode_for(opcode, dtype), dtype)],
         scatter_dimension_numbers={
             "update_window_dims": selection_dims(table, axes, batch, at)[1],
             "inserted_window_dims": axes,
@@ -139,6 +142,10 @@ def count(size: int, positions: Positions) -> Instruction:
     return scatter(full((size,), 0, S32), [0], [positions], positions.values.like(1), "add")
 
 
+def opcode_for(opcode: str, dtype: DType) -> str:
+    return _ON_BOOLEANS.get(opcode, opcode) if dtype is PRED else opcode
+
+
 def accumulator(dtype: DType) -> DType:
     """The type to sum in: a bf16 sum stops growing at 256."""
     return F32 if dtype.is_float and dtype.bits < 32 else dtype
@@ -151,8 +158,3 @@ def selection_dims(
     rest = tuple(size for axis, size in enumerate(table.dims) if axis not in axes)
     dims = rest[:at] + batch + rest[at:]
     return dims, [*range(at), *range(at + len(batch), len(dims))]
-
-
-def _where_valid(positions: Positions, otherwise: int) -> Instruction:
-    values, valid = positions
-    return values if valid is None else build.select(valid, values, otherwise)

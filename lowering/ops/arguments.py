@@ -1,5 +1,9 @@
 """Checks of an op's arguments. They raise what PyTorch raises on the CPU."""
 
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
 from lowering.hlo import build
 from lowering.hlo.dtypes import PRED, S32, S64, U32, DType
 from lowering.hlo.graph import Instruction
@@ -53,3 +57,17 @@ def axis_of(op: str, dim: int, x: Instruction) -> int:
 
 def at_least_1d(x: Instruction) -> Instruction:
     return x if x.rank else build.reshape(x, [1])
+
+
+def broadcast_dims(
+    op: str, shapes: Sequence[tuple[int, ...]], error: type[Exception] = RuntimeError
+) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = ", ".join(str(list(shape)) for shape in shapes)
+        raise error(f"{op}: shape mismatch: {listed} could not be broadcast together") from None
+
+
+def require_one_of(op: str, name: str, value: str, valid: Collection[str]) -> None:
+    require(value in valid, f"{op}: {name} must be one of {', '.join(valid)}, but is {value!r}")

@@ -1,7 +1,7 @@
 """Flattens calls and tuples, so that later passes see a step's whole data flow."""
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import WIDE
+from lowering.hlo.dtypes import WIDE_INTEGERS
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module, standing_for, substitute
@@ -15,13 +15,13 @@ def run(module: Module, context: Context) -> Module:
 def _flatten(x: Instruction) -> Instruction | None:
     if x.opcode == "get-tuple-element" and x.operands[0].opcode == "tuple":
         return standing_for(x, build.element(x.operands[0], x.attributes.tuple_index))
-    if x.opcode == "call" and not x.attributes.is_composite and not x.called[0].effects:
-        return _inline(x)
-    if x.opcode == "fusion":
+    if x.opcode not in ("call", "fusion") or x.called[0].effects:
+        return None
+    if x.opcode == "fusion" or x.attributes.is_composite:
+        # A backend may run these with a kernel of its own, which would not compute in two words.
         body = x.called[0].instructions
-        # The fusions in a dump of an optimised program cannot hold what narrowing adds.
-        return _inline(x) if any(inner.shape.holds(WIDE) for inner in body) else None
-    return None
+        return _inline(x) if any(inner.shape.holds(WIDE_INTEGERS) for inner in body) else None
+    return _inline(x)
 
 
 def _inline(call: Instruction) -> Instruction:

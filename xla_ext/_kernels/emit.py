@@ -45,6 +45,20 @@ def kernel(lowering: Lowering) -> Callable[..., Any]:
     return functools.partial(emit, lowering)
 
 
+def scalar(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A number or a 0-d tensor as an argument of the graph, so that a new value compiles nothing."""
+    if isinstance(value, Tensor) and (value.is_xla or value.dim()):
+        return value if value.dtype == dtype else value.to(dtype)
+    on_host = value.to(dtype) if isinstance(value, Tensor) else host_scalar(value, dtype)
+    return torch.full((), on_host.item(), dtype=dtype, device=device)
+
+
+def host_scalar(number: complex, dtype: torch.dtype) -> Tensor:
+    """Converted as PyTorch converts an operand: one that is too large wraps."""
+    exact = {float: torch.float64, complex: torch.complex128}.get(type(number), torch.int64)
+    return torch.scalar_tensor(number, dtype=exact, device="cpu").to(dtype)
+
+
 @functools.cache
 def storage_type(dtype: torch.dtype) -> DType:
     """The type that the device keeps `dtype` in: on Neuron, float64 is f32 from the start."""
@@ -60,6 +74,11 @@ def _describe(argument: Any, tensors: list[Tensor]) -> Hashable:
             )
         tensors.append(argument)
         shape = _xla_shape(argument, "")
+        if "dynamic_dimensions" in shape:
+            raise NotImplementedError(
+                f"xla-ext's ops need static shapes, but a tensor has the bounded shape {shape}; "
+                "unset XLA_EXPERIMENTAL, or name the op in XLA_EXT_DISABLE"
+            )
         return _Array(argument.dtype, shape["type"], shape["sizes"])
     if isinstance(argument, list | tuple):
         return tuple([_describe(item, tensors) for item in argument])

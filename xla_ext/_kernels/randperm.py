@@ -10,12 +10,13 @@ from xla_ext._kernels.emit import emit, storage_type
 from xla_ext._kernels.op import Op
 
 
-def _randperm(n: int, dtype: torch.dtype | None, _layout: Any, device: Any, _pin: Any) -> Any:
+def _randperm(n: int, dtype: Any, _layout: Any, device: Any, _pin: Any) -> Any:
     if n < 0:
         raise RuntimeError(f"randperm: n must be non-negative, but is {n}")
     keys = torch.empty((permutation.KEY_WORDS, n), dtype=torch.int32, device=device)
     random_keys: Tensor = keys.random_(0, 2**31 - 1) if n else keys
-    return emit(permutation.order_of, random_keys, storage_type(dtype or torch.int64))
+    wanted = dtype if isinstance(dtype, torch.dtype) else torch.int64
+    return emit(permutation.order_of, random_keys, storage_type(wanted))
 
 
 RANDPERM = Op("randperm", "`torch.randperm`, which follows the seed", {"randperm": _randperm})

@@ -1,5 +1,19 @@
 """Every op that xla-ext lowers. `status()`, XLA_EXT_DISABLE and the manual's table follow this."""
 
-from xla_ext._kernels import embedding, randperm
+from xla_ext._kernels import (
+    bags,
+    brackets,
+    classes,
+    elements,
+    embedding,
+    experts,
+    membership,
+    promotion,
+    randperm,
+    slices,
+)
+from xla_ext._kernels.op import Op
 
-OPS = {op.name: op for op in (embedding.EMBEDDING, embedding.EMBEDDING_BACKWARD, randperm.RANDPERM)}
+_FAMILIES = (embedding, bags, brackets, slices, elements, classes, membership, promotion, experts, randperm)
+
+OPS = {op.name: op for family in _FAMILIES for op in vars(family).values() if isinstance(op, Op)}

@@ -11,24 +11,36 @@ from torch import Tensor
 
 from lowering.ops import access
 from xla_ext._kernels.emit import emit
+from xla_ext._kernels.op import Kernel
 
-LIBRARY = torch.library.Library("xla_ext", "FRAGMENT")
+_LIBRARY = torch.library.Library("xla_ext", "FRAGMENT")
 _INDEX_ARGUMENTS = ("index", "indices", "offsets", "target")
 # The Python dispatcher, which only tracing enables, consults this; ordinary calls pay nothing.
 _KEY = torch.DispatchKey.AutogradXLA
 _accepting: list[Any] = []
 
-LIBRARY.define("as_long(Tensor index) -> Tensor")
-LIBRARY.impl("as_long", lambda index: emit(access.as_signed, index), "XLA")
-LIBRARY.impl("as_long", lambda index: torch.empty_like(index, dtype=torch.int64), "Meta")
+
+def define_op(schema: str, kernel: Kernel, shape_of: Kernel) -> Any:
+    """A private op of ours, which a traced graph can hold. `shape_of` stands for it meanwhile."""
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, kernel, "XLA")
+    _LIBRARY.impl(name, shape_of, "Meta")
+    return getattr(torch.ops.xla_ext, name)
 
 
-def as_long(index: Any) -> Any:
+_as_long = define_op(
+    "as_long(Tensor index) -> Tensor",
+    lambda index: emit(access.as_signed, index),
+    shape_of=lambda index: torch.empty_like(index, dtype=torch.int64),
+)
+
+
+def _widened(index: Any) -> Any:
     """Leaves alone all but 32-bit tensors on the device, also inside a list."""
     if isinstance(index, list | tuple):
-        return [as_long(item) for item in index]
+        return [_widened(item) for item in index]
     is_narrow = isinstance(index, Tensor) and index.dtype in (torch.int32, torch.uint32)
-    return torch.ops.xla_ext.as_long(index) if is_narrow and index.is_xla else index
+    return _as_long(index) if is_narrow and index.is_xla else index
 
 
 def accept_32_bit_indices(op: Any) -> None:
@@ -38,7 +50,7 @@ def accept_32_bit_indices(op: Any) -> None:
         return
 
     def widening(*args: Any, **kwargs: Any) -> Any:
-        widened = (as_long(x) if n in positions else x for n, x in enumerate(args))
+        widened = (_widened(x) if n in positions else x for n, x in enumerate(args))
         return op._op_dk(_KEY, *widened, **kwargs)
 
     op.py_impl(_KEY)(widening)

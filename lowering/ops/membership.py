@@ -1,0 +1,39 @@
+"""isin."""
+
+from lowering.hlo import build
+from lowering.hlo.dtypes import S32, DType
+from lowering.hlo.graph import Instruction, full
+from lowering.ops import access
+from lowering.ops.arguments import require
+
+# Up to here, comparing with each candidate is cheaper than searching.
+_FEW = 32
+
+
+def isin(elements: Instruction, candidates: Instruction, dtype: DType, invert: bool) -> Instruction:
+    for x in (elements, candidates):
+        is_real = x.dtype.is_integer or x.dtype.is_float
+        require(is_real, f"isin: Unsupported input type {x.dtype}; it takes integers and floats")
+    elements, candidates = build.convert(elements, dtype), build.convert(candidates, dtype)
+    find = _compare_all if candidates.shape.size <= _FEW else _search
+    found = find(elements, build.flatten(candidates))
+    return ~found if invert else found
+
+
+def _compare_all(elements: Instruction, candidates: Instruction) -> Instruction:
+    dims = (*elements.dims, *candidates.dims)
+    matches = build.broadcast(elements, dims, range(elements.rank)).eq(build.expand(candidates, dims))
+    return build.reduce(matches, "or", [elements.rank])
+
+
+def _search(elements: Instruction, candidates: Instruction) -> Instruction:
+    """Binary search for the last candidate that is not greater. NaNs sort last and match nothing."""
+    *_, ordered = build.sort([build.convert(candidates.ne(candidates), S32), candidates])
+    size = candidates.shape.size
+    place = full(elements.dims, 0, S32)
+    while size > 1:
+        probe = place + size // 2
+        is_not_past = access.gather(ordered, [0], [access.Positions(probe)]) <= elements
+        place = build.select(is_not_past, probe, place)
+        size -= size // 2
+    return access.gather(ordered, [0], [access.Positions(place)]).eq(elements)

@@ -1,0 +1,87 @@
+"""Makes HLO with JAX, runs the passes on it, and runs the result as the interposer would."""
+
+import jax
+import numpy as np
+from jax.extend import backend as jax_backend
+
+from lowering import passes
+from lowering.hlo import stablehlo
+from lowering.hlo.codec import read_module, write_module
+from lowering.hlo.dtypes import WIDE
+from lowering.passes.context import Context
+
+DOWNCAST = frozenset({passes.DOWNCAST, *passes.CHECKS})
+_NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+
+
+class Refused(Exception):
+    pass
+
+
+def hlo_of(function, *arguments, **jit_options):
+    with jax.enable_x64():
+        lowered = jax.jit(function, keep_unused=True, **jit_options).lower(*arguments)
+    return read_module(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
+
+
+def narrowed(module, rules=DOWNCAST):
+    result = passes.run_passes(Context(module, rules))
+    written = read_module(write_module(result))
+    assert not [x for x in written.instructions() if x.shape.holds(WIDE)]
+    return result
+
+
+def execute(module, *arguments):
+    client = jax_backend.get_backend("cpu")
+    text = stablehlo.from_hlo(write_module(module), like=b"").decode()
+    with jax.enable_x64():
+        executable = client.compile_and_load(text, client.devices()[:1])
+        return [np.asarray(x) for x in executable.execute(list(map(jax.device_put, arguments)))]
+
+
+def run_narrowed(original, *arguments, rules=DOWNCAST):
+    """The outputs, with 64-bit integers put together again."""
+    module = narrowed(original, rules)
+    arrays = [np.asarray(argument) for argument in arguments]
+    stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arrays]
+    highs = [(arrays[n] >> 32).astype(stored[n].dtype) for n in module.extras.split_arguments]
+    outputs = execute(module, *stored, *highs)
+    if module.extras.checks:
+        for failed, check in zip(outputs.pop(), module.extras.checks, strict=True):
+            if failed:
+                raise Refused(check.message)
+    for number in reversed(module.extras.split_outputs):
+        high = outputs.pop()
+        wide = np.dtype(high.dtype.name.replace("32", "64"))
+        outputs[number] = high.astype(wide) << 32 | outputs[number].view(np.uint32).astype(wide)
+    return outputs
+
+
+def assert_exact(function, *arguments):
+    """`function` gives the same in two words as in 64 bits, for arguments and results of any size.
+
+    Arrays cross the program's boundary in 32 bits, so each 64-bit one goes as its two halves.
+    """
+
+    def is_wide(x):
+        return x.dtype.name in ("int64", "uint64")
+
+    def split(x):
+        return ((x >> 32).astype("uint32"), x.astype("uint32")) if is_wide(x) else (x,)
+
+    def halved(*halves):
+        rest = iter(halves)
+        joined = [
+            next(rest).astype(x.dtype) << 32 | next(rest).astype(x.dtype) if is_wide(x) else next(rest)
+            for x in arguments
+        ]
+        return [half for result in jax.tree.leaves(function(*joined)) for half in split(result)]
+
+    halves = [half for argument in arguments for half in split(argument)]
+    module = hlo_of(halved, *halves)
+    for got, wanted in zip(run_narrowed(module, *halves), execute(module, *halves), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
+def opcodes(module):
+    return [x.opcode for x in module.instructions()]

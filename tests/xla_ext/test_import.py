@@ -1,0 +1,119 @@
+"""What importing does, and refuses, in a new process."""
+
+import json
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import xla_ext
+from tests.support import output_of, run_script
+
+REFUSES_WIDE_UPLOAD = """
+import torch
+try:
+    torch.tensor([2**40]).to("xla")
+except RuntimeError as error:
+    print("does not fit 32 bits" in str(error))
+"""
+
+
+def error_of(source, **settings):
+    result = run_script(source, **settings)
+    assert result.returncode == 1, result.stderr
+    return result.stderr.strip().splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "import xla_ext, torch_xla",
+        "import torch_xla, xla_ext, os; os.environ['PJRT_DEVICE'] = 'CPU'",
+    ],
+)
+def test_either_order_works_quietly_and_without_jax(opening):
+    closing = "import os, sys; print('jax' in sys.modules, os.popen('echo $PJRT_DEVICE').read())"
+    result = run_script(opening + REFUSES_WIDE_UPLOAD + closing, XLA_EXT_DOWNCAST=1)
+    assert output_of(result).split() == ["True", "False", "CPU"]
+    assert "Warning" not in result.stderr
+
+
+def test_without_downcast_the_import_may_come_late_and_loads_no_interposer():
+    script = """
+        import torch, torch_xla
+        wide = torch.tensor([2**40]).to("xla")
+        import xla_ext
+        loaded = "libinterposer" in open("/proc/self/maps").read()
+        print((wide + 1).item(), xla_ext.status()["downcast"], loaded)
+    """
+    assert output_of(run_script(script)) == f"{2**40 + 1} False False"
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        ("import torch_xla; torch_xla.device(); import xla_ext", {}, "before the first use"),
+        ("import xla_ext", {"XLA_USE_32BIT_LONG": 1}, "XLA_USE_32BIT_LONG=1"),
+        ("import torch_xla; torch_xla.__version__ = '2.7.0'; import xla_ext", {}, "2.7.0 is"),
+        ("import xla_ext", {"XLA_EXT_DISABLE": "embeding"}, "Did you mean embedding?"),
+        ("import xla_ext", {"XLA_EXT_DUMP": "/dev/null/dump"}, "name a writable folder"),
+    ],
+)
+def test_what_cannot_work_is_a_clear_error(source, settings, message):
+    assert message in error_of(source, XLA_EXT_DOWNCAST=1, **settings)
+
+
+def test_a_failing_pass_is_an_error_and_the_program_is_not_compiled(tmp_path):
+    script = """
+        import torch, xla_ext
+        from lowering import passes
+
+        def broken(module, context):
+            raise ZeroDivisionError("in a pass")
+
+        working, passes.PASSES = passes.PASSES, (passes.Pass(broken),)
+        try:
+            (torch.tensor([1, 2]).to("xla") * 2).cpu()
+        except ValueError as error:
+            print("ZeroDivisionError: in a pass" in str(error))
+        passes.PASSES = working
+        print((torch.tensor([1, 2]).to("xla") & 1).tolist())
+    """
+    flags = f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"
+    assert output_of(run_script(script, XLA_EXT_DOWNCAST=1, XLA_FLAGS=flags)) == "True\n[1, 0]"
+    assert len(list(tmp_path.glob("*before_optimizations.txt"))) == 1
+
+
+def test_dump_has_each_program_before_and_after_with_its_report(tmp_path):
+    script = "import torch, xla_ext; (torch.tensor([1, 2]).to('xla') * 3).cpu()"
+    output_of(run_script(script, XLA_EXT_DOWNCAST=1, XLA_EXT_DUMP=tmp_path / "new"))
+    after, before, report = (path.read_text() for path in sorted((tmp_path / "new").iterdir()))
+    assert "s64[2]" in before
+    assert "s32[2]" in after
+    assert "s64" not in after
+    actions = {(row["opcode"], row["action"]) for row in json.loads(report)["events"]}
+    assert {("multiply", "two-word"), ("multiply", "checked")} <= actions
+
+
+def test_patch_and_unpatch_repeat_without_warnings(device):
+    def gradient():
+        weight = torch.zeros(2, 1, dtype=torch.bfloat16).to(device).requires_grad_()
+        F.embedding(torch.ones(1200, dtype=torch.int64).to(device), weight).sum().backward()
+        return weight.grad[1].item()
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            for _ in range(2):
+                xla_ext.unpatch()
+                xla_ext.unpatch()
+                assert not xla_ext.status()["patched"]
+                assert not any(xla_ext.status()["ops"].values())
+                assert gradient() == 256
+                xla_ext.patch()
+                xla_ext.patch()
+                assert all(xla_ext.status()["ops"].values())
+                assert gradient() == 1200
+        finally:
+            xla_ext.patch()

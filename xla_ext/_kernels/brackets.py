@@ -1,0 +1,57 @@
+"""`x[i]` and `x[i] = v`."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from lowering.ops import brackets
+from xla_ext._kernels.emit import emit, scalar
+from xla_ext._kernels.op import Op
+
+Indices: TypeAlias = Sequence[Tensor | None]
+
+
+def _index(x: Tensor, indices: Indices) -> Any:
+    return emit(brackets.index, x, _beside(x, indices), _mask_counts(indices))
+
+
+def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, *_: bool) -> Any:
+    if not values.is_xla and not values.dim():
+        values = scalar(values, values.dtype, x.device)
+    if _fills_one_mask(x, indices, values):
+        return emit(brackets.masked_put, x, _beside(x, indices), values, accumulate)
+    counts = _mask_counts(indices)
+    return emit(brackets.index_put, x, _beside(x, indices), values, accumulate, counts)
+
+
+def _is_mask(index: Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
+def _fills_one_mask(x: Tensor, indices: Indices, values: Tensor) -> bool:
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if len(given) != 1 or not _is_mask(given[0][1]):
+        return False
+    axis, mask = given[0]
+    return values.numel() == 1 or values.dim() <= x.dim() - axis - mask.dim()
+
+
+def _mask_counts(indices: Indices) -> list[int]:
+    """A result's shape depends on these, so each is read from the device."""
+    masks = [index for index in indices if index is not None and _is_mask(index)]
+    return [int(emit(brackets.count_true, m).cpu() if m.is_xla else m.count_nonzero()) for m in masks]
+
+
+def _beside(x: Tensor, indices: Indices) -> Indices:
+    """PyTorch lets indices stay on the CPU."""
+    return [i if i is None or i.is_xla else i.to(x.device) for i in indices]
+
+
+INDEX = Op("index", "`x[i]`, with index tensors and masks", {"index.Tensor": _index})
+INDEX_PUT = Op(
+    "index_put",
+    "`x[i] = v` and `index_put`, with and without `accumulate`",
+    {"index_put": _index_put, "_index_put_impl": _index_put},
+)
