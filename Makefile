@@ -6,10 +6,10 @@ INSTALLED := $(VENV)/installed
 
 export PJRT_DEVICE ?= CPU
 
-.PHONY: test lint demo conformance
+.PHONY: test lint demo conformance fuzz
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -22,10 +22,14 @@ demo: $(INSTALLED)
 conformance: $(INSTALLED)
 	$(BIN)/python -m bench.conformance
 
+fuzz: $(INSTALLED)
+	$(BIN)/python -m bench.fuzz
+
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
 
 $(INSTALLED): $(BIN)/uv pyproject.toml setup.py $(wildcard xla_ext/interposer/src/*)
-	STRICT_BUILD=1 $(BIN)/uv pip install --quiet --python $(VENV) --reinstall-package xla-ext --editable '.[dev]'
+	STRICT_BUILD=1 $(BIN)/uv pip install --quiet --python $(VENV) --compile-bytecode \
+		--reinstall-package xla-ext --editable '.[dev]'
 	touch $@

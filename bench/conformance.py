@@ -1,6 +1,7 @@
 """Sweeps PyTorch's `op_db` on stock torch_xla, on stock with XLA_USE_32BIT_LONG, and on xla-ext.
 
-A case is one op and one dtype. It is right if its samples agree with PyTorch on the CPU.
+A case is one op and one dtype. It is right if its samples agree with PyTorch on the CPU; for
+a random op, in shape and dtype.
 Exits with 1 if xla-ext fails a case that stock gets right, other than by an honest refusal.
 """
 
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from tqdm import tqdm
 
@@ -42,7 +44,19 @@ class Outcome(enum.StrEnum):
     WRONG = "wrong"
     RAISED = "raised"
     DIED = "killed the process"
-    SKIPPED = "no fixed CPU result"
+    SKIPPED = "no CPU result"
+
+
+class _RandomnessWatch(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.saw_randomness = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before = torch.get_rng_state()
+        result = op(*args, **kwargs or {})
+        self.saw_randomness |= not torch.equal(before, torch.get_rng_state())
+        return result
 
 
 @functools.cache
@@ -61,14 +75,13 @@ def list_cases() -> list[Case]:
     ]
 
 
-def _call(op: Any, sample: Any, device: str, seed: int = 0) -> list[Any]:
+def _call(op: Any, sample: Any, device: str) -> list[Any]:
     def moved(x: torch.Tensor) -> torch.Tensor:
         return x.clone().to(device)
 
     first, args, kwargs = tree_map_only(
         torch.Tensor, moved, (sample.input, sample.args, sample.kwargs)
     )
-    torch.manual_seed(seed)
     result = op(first, *args, **(kwargs | {"device": device} if "device" in kwargs else kwargs))
     return list(tree_map_only(torch.Tensor, lambda x: x.cpu(), tree_leaves(result)))
 
@@ -102,11 +115,12 @@ def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
     op = ops()[case[0]]
     try:
         samples = _samples(op, getattr(torch, case[1]), sample_count)
+        with _RandomnessWatch() as watch:
+            _ = [_call(op, sample, "cpu") for sample in samples]
         expected = [_call(op, sample, "cpu") for sample in samples]
-        again = [_call(op, sample, "cpu", seed=1) for sample in samples]
     except Exception as error:
         return Outcome.SKIPPED, str(error)
-    if not samples or not all(map(_agree, again, expected)):
+    if not samples:
         return Outcome.SKIPPED, ""
     xla_dump.take_programs(dump)
     try:
@@ -115,6 +129,8 @@ def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
         return Outcome.REFUSED if "does not fit 32 bits" in str(error) else Outcome.RAISED, str(
             error
         )
+    if watch.saw_randomness:
+        actual, expected = tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))
     if not all(map(_agree, actual, expected)):
         return Outcome.WRONG, ""
     wide = xla_dump.wide_instructions(*xla_dump.take_programs(dump))

@@ -1,13 +1,21 @@
-"""What importing the package does. torch is imported late, once its version is known to be right."""
+"""What importing the package does. torch is imported late, once its version is checked."""
 
 import functools
 import sys
+from pathlib import Path
 from typing import Any
 
 from xla_ext import _environment
-from xla_ext._configuration import configure, require_known_rules
 from xla_ext._settings import settings
 from xla_ext._version import __version__
+
+
+def is_command_line() -> bool:
+    """Whether the import is the start of our own command, which loads torch only if it needs it."""
+    program = next(iter(sys.argv), "")
+    if program == "-m":  # Python is still looking for the module, which is the option before argv's
+        return sys.orig_argv[-len(sys.argv)].removeprefix("-m") == "xla_ext"
+    return Path(program).name == "xla-ext"
 
 
 @functools.cache
@@ -21,6 +29,7 @@ def activate() -> None:
     if problem := _environment.version_problem(versions):
         raise ImportError(problem)
 
+    from xla_ext._configuration import configure, require_known_rules
     from xla_ext._kernels.registry import OPS
     from xla_ext.interposer import registration
 
@@ -45,6 +54,7 @@ def unpatch() -> None:
 
 def status() -> dict[str, Any]:
     """What is in force, as plain data. It does not start the device."""
+    from xla_ext._configuration import configure
     from xla_ext._kernels import dispatch, registry
     from xla_ext.interposer import registration
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from lowering.hlo.dtypes import PRED, S32, DType
-from lowering.hlo.graph import Computation, Instruction, Operand, full
+from lowering.hlo.graph import Computation, Instruction, Operand, full, pointwise
 from lowering.hlo.schema import InstructionProto
 from lowering.hlo.shapes import Shape, tuple_shape
 
@@ -95,7 +95,7 @@ def elements(values: Instruction) -> list[Instruction]:
 
 
 def convert(x: Instruction, dtype: DType) -> Instruction:
-    return x if x.dtype is dtype else Instruction("convert", x.shape.with_dtype(dtype), (x,))
+    return x if x.dtype is dtype else pointwise("convert", x.shape.with_dtype(dtype), (x,))
 
 
 def bitcast(x: Instruction, dtype: DType) -> Instruction:
@@ -104,7 +104,7 @@ def bitcast(x: Instruction, dtype: DType) -> Instruction:
         x = x.operands[0]
     if x.dtype is dtype:
         return x
-    return Instruction("bitcast-convert", x.shape.with_dtype(dtype), (x,))
+    return pointwise("bitcast-convert", x.shape.with_dtype(dtype), (x,))
 
 
 def select(condition: Instruction, if_true: Operand, if_false: Operand) -> Instruction:
@@ -113,7 +113,7 @@ def select(condition: Instruction, if_true: Operand, if_false: Operand) -> Instr
     if not isinstance(model, Instruction):
         raise TypeError("select needs an instruction in one branch, to give the type")
     operands = (model.like(condition), model.like(if_true), model.like(if_false))
-    return Instruction("select", model.shape, operands)
+    return pointwise("select", model.shape, operands)
 
 
 def minimum(x: Instruction, y: Operand) -> Instruction:

@@ -89,11 +89,11 @@ class Instruction:
         return value if value.dims == self.dims else splat(value, self.dims)
 
     def elementwise(self, opcode: str, *others: Operand) -> Instruction:
-        return Instruction(opcode, self.shape, (self, *map(self.like, others)))
+        return pointwise(opcode, self.shape, (self, *map(self.like, others)))
 
     def compare(self, direction: str, other: Operand) -> Instruction:
         operands = (self, self.like(other))
-        return Instruction("compare", self.shape.with_dtype(PRED), operands, _comparing(direction))
+        return pointwise("compare", self.shape.with_dtype(PRED), operands, _comparing(direction))
 
     def eq(self, other: Operand) -> Instruction:
         return self.compare("EQ", other)
@@ -197,6 +197,21 @@ def post_order(roots: Sequence[Node], children: Callable[[Node], Iterable[Node]]
             if path:
                 order.append(path.pop())
     return order
+
+
+def pointwise(
+    opcode: str,
+    shape: Shape,
+    operands: tuple[Instruction, ...],
+    attributes: Message = _NO_ATTRIBUTES,
+) -> Instruction:
+    """Work on spread scalars is done once, on the scalars. XLA would hoist it one step a run."""
+    for x in operands:
+        if x.opcode != "broadcast" or x.operands[0].dims or x.sharding is not None:
+            return Instruction(opcode, shape, operands, attributes)
+    scalars = tuple(x.operands[0] for x in operands)
+    result = Instruction(opcode, Shape(shape.dtype), scalars, attributes)
+    return Instruction("broadcast", shape, (result,))
 
 
 def constant(shape: Shape, values: literals.Values | Sequence[float]) -> Instruction:

@@ -21,8 +21,9 @@ class Check:
 class Extras:
     """What a program takes and returns after its original arguments and outputs.
 
-    Arguments: the high word of each of `split_arguments`. Outputs: the high word of each of
+    Arguments: the excess of each of `split_arguments`. Outputs: the excess of each of
     `split_outputs`, then, if there are `checks`, one s32 for each, nonzero where it failed.
+    A 64-bit integer is its 32-bit value plus its excess times 2**32.
     """
 
     split_arguments: tuple[int, ...] = ()

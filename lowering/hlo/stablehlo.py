@@ -1,6 +1,7 @@
 """StableHLO to and from serialized HLO, through jaxlib."""
 
 import contextlib
+import io
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -38,8 +39,6 @@ def _artifact_version(program: bytes) -> str | None:
 
 
 def _bytecode(module: Any) -> bytes:
-    import io
-
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     return stream.getvalue()
@@ -51,7 +50,7 @@ def _mlir() -> Iterator[tuple[Any, Any]]:
         from jaxlib import _jax
         from jaxlib.mlir import ir
         from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-        from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
+        from jaxlib.mlir.dialects import chlo, mhlo, stablehlo
     except ImportError as error:
         raise LoweringError(
             "StableHLO programs are converted with jaxlib, which is missing or too old "

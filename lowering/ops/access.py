@@ -9,10 +9,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lowering.hlo import build, marks
+from lowering.hlo import build, indexing, marks
 from lowering.hlo.dtypes import F32, PRED, S32, DType
 from lowering.hlo.graph import Instruction, full
-from lowering.hlo.shapes import Shape
 from lowering.ops.arguments import require
 
 _ON_BOOLEANS = {"add": "or", "maximum": "or", "minimum": "and", "multiply": "and"}
@@ -78,27 +77,12 @@ def as_signed(index: Instruction) -> Instruction:
 def gather(
     table: Instruction, axes: Sequence[int], positions: Sequence[Positions], at: int = 0
 ) -> Instruction:
-    """Reads `table` at `positions`, one for each of `axes`, which are in rising order.
-
-    The result has the table's other dimensions, with the positions' inserted before number `at`.
-    """
+    """`indexing.gather`, with zeros where a position is not valid."""
     batch = positions[0].values.dims
-    dims, window_axes = selection_dims(table, axes, batch, at)
+    dims = indexing.selection_dims(table, axes, batch, at)
     if 0 in dims or not table.shape.size:
         return full(dims, 0, table.dtype)
-    result = build.make(
-        "gather",
-        Shape(table.dtype, dims),
-        table,
-        build.stack([p.or_else(0) for p in positions]),
-        gather_slice_sizes=[1 if axis in axes else size for axis, size in enumerate(table.dims)],
-        gather_dimension_numbers={
-            "offset_dims": window_axes,
-            "collapsed_slice_dims": axes,
-            "start_index_map": axes,
-            "index_vector_dim": len(batch),
-        },
-    )
+    result = indexing.gather(table, axes, [p.or_else(0) for p in positions], at)
     masks = [p.valid for p in positions if p.valid is not None]
     if not masks:
         return result
@@ -114,26 +98,13 @@ def scatter(
     opcode: str,
     at: int = 0,
 ) -> Instruction:
-    """Combines `updates`, shaped as `gather`'s result, into `table` with `build.combiner(opcode)`."""
+    """`indexing.scatter` at the valid positions, summing low-precision floats in f32."""
     if not updates.shape.size or not table.shape.size:
         return table
-    batch = positions[0].values.dims
     dtype = accumulator(table.dtype) if opcode in ("add", "multiply") else table.dtype
-    past_the_end = [p.or_else(table.dims[a]) for p, a in zip(positions, axes, strict=True)]
-    result = build.make(
-        "scatter",
-        Shape(dtype, table.dims),
-        build.convert(table, dtype),
-        build.stack(past_the_end),
-        build.convert(updates, dtype),
-        called=[build.combiner(opcode_for(opcode, dtype), dtype)],
-        scatter_dimension_numbers={
-            "update_window_dims": selection_dims(table, axes, batch, at)[1],
-            "inserted_window_dims": axes,
-            "scatter_dims_to_operand_dims": axes,
-            "index_vector_dim": len(batch),
-        },
-    )
+    places = [p.or_else(table.dims[axis]) for p, axis in zip(positions, axes, strict=True)]
+    start, updates = build.convert(table, dtype), build.convert(updates, dtype)
+    result = indexing.scatter(start, axes, places, updates, opcode_for(opcode, dtype), at)
     return build.convert(result, table.dtype)
 
 
@@ -149,12 +120,3 @@ def opcode_for(opcode: str, dtype: DType) -> str:
 def accumulator(dtype: DType) -> DType:
     """The type to sum in: a bf16 sum stops growing at 256."""
     return F32 if dtype.is_float and dtype.bits < 32 else dtype
-
-
-def selection_dims(
-    table: Instruction, axes: Sequence[int], batch: tuple[int, ...], at: int
-) -> tuple[tuple[int, ...], list[int]]:
-    """The sizes of `gather`'s result, and which of its axes are the table's."""
-    rest = tuple(size for axis, size in enumerate(table.dims) if axis not in axes)
-    dims = rest[:at] + batch + rest[at:]
-    return dims, [*range(at), *range(at + len(batch), len(dims))]

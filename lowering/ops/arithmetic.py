@@ -1,4 +1,4 @@
-"""Integer division that never passes through a float."""
+"""Integer division and shifts that never pass through a float."""
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction
@@ -6,8 +6,7 @@ from lowering.ops.arguments import broadcast_dims
 
 
 def integer_divide(a: Instruction, b: Instruction, rounding: str) -> Instruction:
-    dims = broadcast_dims("div", [a.dims, b.dims])
-    a, b = build.expand(a, dims), build.expand(b, dims)
+    a, b = _broadcast("div", a, b)
     return floored_quotient(a, b) if rounding == "floor" else a / b
 
 
@@ -18,3 +17,17 @@ def floored_quotient(a: Instruction, b: Instruction) -> Instruction:
     remainder = a % b
     was_rounded_up = remainder.ne(0) & (remainder < 0).ne(b < 0)
     return quotient - build.convert(was_rounded_up, a.dtype)
+
+
+def shift(a: Instruction, amount: Instruction | int, leftward: bool) -> Instruction:
+    """A negative amount, like a large one, shifts every bit out."""
+    if isinstance(amount, int):
+        amount = amount if 0 <= amount < a.dtype.bits else a.dtype.bits
+    else:
+        a, amount = _broadcast("shift", a, amount)
+    return a << amount if leftward else a >> amount
+
+
+def _broadcast(op: str, a: Instruction, b: Instruction) -> tuple[Instruction, Instruction]:
+    dims = broadcast_dims(op, [a.dims, b.dims])
+    return build.expand(a, dims), build.expand(b, dims)

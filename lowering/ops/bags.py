@@ -75,7 +75,11 @@ def embedding_bag_backward(
 
 
 def sample_weights_backward(
-    grad: Instruction, weight: Instruction, indices: Instruction, bag_of: Instruction, padding_idx: int
+    grad: Instruction,
+    weight: Instruction,
+    indices: Instruction,
+    bag_of: Instruction,
+    padding_idx: int,
 ) -> Instruction:
     rows = _rows(indices, weight.dims[0], padding_idx)
     work = access.accumulator(grad.dtype)

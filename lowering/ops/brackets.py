@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lowering.hlo import build
+from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import PRED, S32, DType
 from lowering.hlo.graph import Instruction, full
 from lowering.ops import access
@@ -41,7 +41,7 @@ def index_put(
     counts: Sequence[int],
 ) -> Instruction:
     axes, positions, at = _select("index_put", x, indices, counts)
-    dims, _ = access.selection_dims(x, axes, positions[0].values.dims, at)
+    dims = indexing.selection_dims(x, axes, positions[0].values.dims, at)
     updates = _spread(x, values, dims)
     return access.scatter(x, axes, positions, updates, "add" if accumulate else "assign", at)
 
@@ -63,7 +63,10 @@ def _spread(x: Instruction, values: Instruction, dims: tuple[int, ...]) -> Instr
     excess = max(values.rank - len(dims), 0)
     target = (1,) * excess + dims
     require(
-        all(size in (1, wanted) for size, wanted in zip(values.dims[::-1], target[::-1], strict=False)),
+        all(
+            size in (1, wanted)
+            for size, wanted in zip(values.dims[::-1], target[::-1], strict=False)
+        ),
         f"index_put: shape mismatch: value tensor of shape {list(values.dims)} cannot be broadcast "
         f"to indexing result of shape {list(dims)}",
     )
@@ -78,7 +81,9 @@ def _placed(
     for item in indices:
         is_mask = item is not None and item.dtype in _MASK_TYPES
         end = axis + (item.rank if item is not None and is_mask else 1)
-        require(end <= x.rank, f"{op}: too many indices for tensor of dimension {x.rank}", IndexError)
+        require(
+            end <= x.rank, f"{op}: too many indices for tensor of dimension {x.rank}", IndexError
+        )
         if item is not None and is_mask:
             require(
                 item.rank > 0 and item.dims == x.dims[axis:end],

@@ -62,7 +62,9 @@ def _targets(
 ) -> tuple[int, Positions, Instruction]:
     """The class axis, and each sample's class and weight. An ignored sample weighs nothing."""
     op = "nll_loss"
-    require(x.dtype.is_float and x.rank > 0, f"{op}: input must be 1-D or more, of floats: {x.shape}")
+    require(
+        x.dtype.is_float and x.rank > 0, f"{op}: input must be 1-D or more, of floats: {x.shape}"
+    )
     if target.dtype is DType.U8:
         target = build.convert(target, S32)
     require_index(op, target)

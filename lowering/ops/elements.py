@@ -22,7 +22,8 @@ def _coordinates(op: str, x: Instruction, axis: int, index: Instruction) -> list
     x, index = at_least_1d(x), at_least_1d(index)
     require_index(op, index)
     require(
-        index.rank == x.rank and all(index.dims[a] <= x.dims[a] for a in range(x.rank) if a != axis),
+        index.rank == x.rank
+        and all(index.dims[a] <= x.dims[a] for a in range(x.rank) if a != axis),
         f"{op}: index must have as many dimensions as the input, and be no larger apart from "
         f"dimension {axis}, but has shape {list(index.dims)} for an input of shape {list(x.dims)}",
     )
@@ -120,4 +121,6 @@ def put(x: Instruction, index: Instruction, source: Instruction, accumulate: boo
         IndexError,
     )
     updates, opcode = build.reshape(source, index.dims), "add" if accumulate else "assign"
-    return build.reshape(access.scatter(build.flatten(x), [0], [positions], updates, opcode), x.dims)
+    return build.reshape(
+        access.scatter(build.flatten(x), [0], [positions], updates, opcode), x.dims
+    )

@@ -1,7 +1,7 @@
 """histc of integers, which mixture-of-experts layers count their tokens with."""
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import S32, S64
+from lowering.hlo.dtypes import S32, S64, U32
 from lowering.hlo.graph import Instruction, full
 from lowering.ops import access
 from lowering.ops.arguments import require
@@ -11,9 +11,10 @@ def histc(x: Instruction, bins: int, low: int, high: int) -> Instruction:
     """Values outside `low` to `high` are not counted. If the two are equal, the data sets them."""
     require(bins > 0, f"histc: bins must be > 0, but is {bins}")
     require(low <= high, f"histc: max must be larger than min, but they are {high} and {low}")
-    is_small = low < high and max(-low, high, (high - low) * bins) <= S32.max
-    work = S32 if is_small and x.dtype.max <= S32.max else S64
-    values = build.convert(build.flatten(x), work)
+    is_small = low < high and max(-low, high, (high - low) * bins) < S32.max
+    work = S32 if is_small and x.dtype.bits <= 32 else S64
+    values = build.flatten(access.as_signed(x) if (x.dtype, work) == (U32, S32) else x)
+    values = build.convert(values, work)
     least, greatest = full((), low, work), full((), high, work)
     if low == high:
         least, greatest = build.reduce(values, "minimum"), build.reduce(values, "maximum")

@@ -22,12 +22,14 @@ def isin(elements: Instruction, candidates: Instruction, dtype: DType, invert: b
 
 def _compare_all(elements: Instruction, candidates: Instruction) -> Instruction:
     dims = (*elements.dims, *candidates.dims)
-    matches = build.broadcast(elements, dims, range(elements.rank)).eq(build.expand(candidates, dims))
+    matches = build.broadcast(elements, dims, range(elements.rank)).eq(
+        build.expand(candidates, dims)
+    )
     return build.reduce(matches, "or", [elements.rank])
 
 
 def _search(elements: Instruction, candidates: Instruction) -> Instruction:
-    """Binary search for the last candidate that is not greater. NaNs sort last and match nothing."""
+    """Binary search for the last candidate that is not greater. NaNs sort last."""
     *_, ordered = build.sort([build.convert(candidates.ne(candidates), S32), candidates])
     size = candidates.shape.size
     place = full(elements.dims, 0, S32)

@@ -17,6 +17,7 @@ from lowering.passes.context import Context
 from lowering.passes.integers import boundary
 
 DOWNCAST = "downcast"
+SPLIT_ARRAYS = boundary.SPLIT_ARRAYS
 
 
 class Pass(NamedTuple):

@@ -44,16 +44,19 @@ def run_narrowed(original, *arguments, rules=DOWNCAST):
     module = narrowed(original, rules)
     arrays = [np.asarray(argument) for argument in arguments]
     stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arrays]
-    highs = [(arrays[n] >> 32).astype(stored[n].dtype) for n in module.extras.split_arguments]
-    outputs = execute(module, *stored, *highs)
+    excesses = [
+        (arrays[n] - stored[n] >> 32).astype(stored[n].dtype) for n in module.extras.split_arguments
+    ]
+    outputs = execute(module, *stored, *excesses)
     if module.extras.checks:
         for failed, check in zip(outputs.pop(), module.extras.checks, strict=True):
             if failed:
                 raise Refused(check.message)
     for number in reversed(module.extras.split_outputs):
-        high = outputs.pop()
-        wide = np.dtype(high.dtype.name.replace("32", "64"))
-        outputs[number] = high.astype(wide) << 32 | outputs[number].view(np.uint32).astype(wide)
+        excess = outputs.pop()
+        outputs[number] = (excess.astype(excess.dtype.name.replace("32", "64")) << 32) + outputs[
+            number
+        ]
     return outputs
 
 
@@ -72,7 +75,9 @@ def assert_exact(function, *arguments):
     def halved(*halves):
         rest = iter(halves)
         joined = [
-            next(rest).astype(x.dtype) << 32 | next(rest).astype(x.dtype) if is_wide(x) else next(rest)
+            next(rest).astype(x.dtype) << 32 | next(rest).astype(x.dtype)
+            if is_wide(x)
+            else next(rest)
             for x in arguments
         ]
         return [half for result in jax.tree.leaves(function(*joined)) for half in split(result)]

@@ -16,9 +16,8 @@ from lowering.hlo.graph import constant
 from lowering.hlo.module import Module
 from lowering.hlo.schema import InstructionProto, LayoutProto
 from lowering.hlo.shapes import Shape, decode_shape, tuple_shape
-from lowering.passes import legality
+from lowering.passes import legality, run_passes
 from lowering.passes.context import Action, Context
-from lowering.passes import run_passes
 from lowering.passes.integers.intervals import ELEMENTWISE, Range
 from tests import support
 from tests.lowering.programs import DOWNCAST, Refused, hlo_of, narrowed, opcodes, run_narrowed
@@ -76,9 +75,15 @@ def test_scalars_keep_all_64_bits():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: lax.fori_loop(0, 3, lambda _, v: (v[0] * 100, v[0].astype("int32")), (x, 0 * x.astype("int32")))[1],
-        lambda x: lax.cond(x[0] > 0, lambda v: (v * 1e4).astype("int32"), lambda v: jnp.zeros(2, "int32"), x),
-        lambda x: lax.while_loop(lambda v: (v[0] * 1e4).astype("int32") < 0, lambda v: v + 1, x) > 0,
+        lambda x: lax.fori_loop(
+            0, 3, lambda _, v: (v[0] * 100, v[0].astype("int32")), (x, 0 * x.astype("int32"))
+        )[1],
+        lambda x: lax.cond(
+            x[0] > 0, lambda v: (v * 1e4).astype("int32"), lambda v: jnp.zeros(2, "int32"), x
+        ),
+        lambda x: (
+            lax.while_loop(lambda v: (v[0] * 1e4).astype("int32") < 0, lambda v: v + 1, x) > 0
+        ),
     ],
     ids=["loop", "branch", "condition"],
 )
@@ -145,7 +150,7 @@ def test_aliases_keep_their_outputs_when_outputs_are_added():
     assert (after.parameter_number, list(after.output_shape_index)) == (0, [0])
 
 
-def test_tupled_arguments_take_high_words_inside_the_tuple():
+def test_tupled_arguments_take_excesses_inside_the_tuple():
     arguments = tuple_shape([Shape(S64, (2,)), Shape(U64), Shape(F64)])
     result = narrowed(module_of([arguments], build.elements))
     assert str(result.entry.parameters[0].shape) == "(s32[2], u32[], f32[], u32[])"
@@ -176,14 +181,20 @@ def test_a_deep_chain_needs_no_recursion():
 @pytest.mark.parametrize("dtype", [S64, F64])
 def test_an_opaque_kernel_on_wide_types_is_refused(dtype):
     shape = Shape(dtype, (2,))
-    module = module_of([shape], lambda x: build.make("custom-call", shape, x, custom_call_target="k"))
+    module = module_of(
+        [shape], lambda x: build.make("custom-call", shape, x, custom_call_target="k")
+    )
     with pytest.raises(LoweringError, match=r"custom call 'k'.*cast its tensors"):
         narrowed(module)
 
 
 def test_legality_finds_a_wide_type_in_a_nested_computation_or_a_literal():
-    inner = build.computation("inner", [Shape(S32)], lambda x: build.convert(build.convert(x, S64), S32))
-    mislabelled = build.make("constant", Shape(U32), literal=literals.encode_literal(Shape(U64), [1]))
+    inner = build.computation(
+        "inner", [Shape(S32)], lambda x: build.convert(build.convert(x, S64), S32)
+    )
+    mislabelled = build.make(
+        "constant", Shape(U32), literal=literals.encode_literal(Shape(U64), [1])
+    )
     for body in (lambda x: build.call(inner, x), lambda _: mislabelled):
         module = module_of([Shape(S32)], body)
         with pytest.raises(LoweringError, match="still has a 64-bit type"):
@@ -220,7 +231,9 @@ small_ranges = st.lists(st.integers(-12, 12), min_size=2, max_size=2).map(Range.
 @pytest.mark.parametrize("opcode", EXACT)
 @given(a=small_ranges, b=small_ranges)
 def test_intervals_hold_every_result(opcode, a, b):
-    results = [EXACT[opcode](x, y) for x in range(a.low, a.high + 1) for y in range(b.low, b.high + 1)]
+    results = [
+        EXACT[opcode](x, y) for x in range(a.low, a.high + 1) for y in range(b.low, b.high + 1)
+    ]
     assert Range.spanning(results).within(ELEMENTWISE[opcode](a, b))
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.lowering.programs import hlo_of, opcodes, narrowed, run_narrowed
+from tests.lowering.programs import hlo_of, narrowed, opcodes, run_narrowed
 
 
 def draw(seed, counter, shape, dtype):

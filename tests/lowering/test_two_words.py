@@ -7,11 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.lax import select_and_scatter_add_p
 
 from tests.lowering.programs import assert_exact
 
 _CORNERS = [0, 2**16, 2**24, 2**31, 2**32, 2**48, 2**63]
-EDGES = sorted({(sign * c + step) % 2**64 for c in _CORNERS for sign in (1, -1) for step in (-1, 0, 1)})
+EDGES = sorted(
+    {(sign * c + step) % 2**64 for c in _CORNERS for sign in (1, -1) for step in (-1, 0, 1)}
+)
 DTYPES = ["int64", "uint64"]
 
 
@@ -49,18 +52,24 @@ def test_unary(dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_division_with_no_remainder_or_almost_none(dtype):
     divisors = of_every_size(6000, dtype, 1) >> 20 | 1
-    multiples = divisors * (of_every_size(6000, dtype, 2) >> 44) + np.arange(6000, dtype=dtype) % 3 - 1
+    multiples = (
+        divisors * (of_every_size(6000, dtype, 2) >> 44) + np.arange(6000, dtype=dtype) % 3 - 1
+    )
     assert_exact(lambda a, b: (lax.div(a, b), lax.rem(a, b)), multiples, divisors)
 
 
 @pytest.mark.parametrize("short", ["int32", "uint32"])
 def test_short_dividend_by_any_divisor(short):
     a, b = pairs("int64")
-    assert_exact(lambda a, b: [f(a.astype("int64"), b) for f in (lax.div, lax.rem)], a.astype(short), b)
+    assert_exact(
+        lambda a, b: [f(a.astype("int64"), b) for f in (lax.div, lax.rem)], a.astype(short), b
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shift", [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic])
+@pytest.mark.parametrize(
+    "shift", [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic]
+)
 def test_shifts_by_every_amount(shift, dtype):
     x = values(dtype)
     amounts = np.arange(len(x), dtype=dtype) % 70
@@ -90,8 +99,12 @@ def test_conversion_to_float_rounds_once(dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_conversion_from_float_saturates(dtype):
-    special = np.array([np.nan, np.inf, -np.inf, 0.99, -0.99, -1.5, 1e30, -1e30, 2.0**64], "float32")
-    x = np.concatenate([special, values("int64").astype("float32"), values("uint64").astype("float32")])
+    special = np.array(
+        [np.nan, np.inf, -np.inf, 0.99, -0.99, -1.5, 1e30, -1e30, 2.0**64], "float32"
+    )
+    x = np.concatenate(
+        [special, values("int64").astype("float32"), values("uint64").astype("float32")]
+    )
     assert_exact(lambda x: (x.astype(dtype), x.astype("bfloat16").astype(dtype)), x)
 
 
@@ -130,15 +143,27 @@ MOVES = {
     "extremes": lambda x: (x.max(), x.min(0), x.argmax(1), x.argmin(), lax.cummax(x, 1)),
     "bitwise folds": lambda x: (jnp.bitwise_xor.reduce(x), jnp.bitwise_and.reduce(x, 1)),
     "window": lambda x: lax.reduce_window(x, 0, lax.add, (2, 3), (1, 2), "SAME"),
+    "select and scatter": lambda x: select_and_scatter_add_p.bind(
+        x[:3, :5],
+        x & -(2**31),
+        select_prim=lax.ge_p,
+        window_dimensions=(2, 2),
+        window_strides=(1, 1),
+        padding=((0, 0), (0, 0)),
+    ),
     "scatter add": lambda x: x.at[x[0, :4] % 2].add(x),
     "scatter others": lambda x: [getattr(x.at[x[0, :4] % 2], f)(x) for f in ("max", "multiply")],
     "scatter set": lambda x: x.at[jnp.array([2, 0])].set(x[:2]),
     "dot": lambda x: (x @ x.T, (x >> 32) @ (x >> 33).T),
     "convolution": lambda x: lax.conv(x[None, None], x[None, None, :2, :2], (1, 1), "VALID"),
     "while": lambda x: lax.fori_loop(0, 5, lambda i, y: y * 1000003 + i, x),
-    "while on a wide value": lambda x: lax.while_loop(lambda v: v < 2**50, lambda v: v * 3, x[0, 0] & 7 | 1),
+    "while on a wide value": lambda x: lax.while_loop(
+        lambda v: v < 2**50, lambda v: v * 3, x[0, 0] & 7 | 1
+    ),
     "scan": lambda x: lax.scan(lambda total, row: (total + row, total * row), x[0], x),
-    "cond": lambda x: [lax.cond(p, lambda y: y * y, lambda y: y & 7, x) for p in (x[0, 0] > 0, x[0, 0] <= 0)],
+    "cond": lambda x: [
+        lax.cond(p, lambda y: y * y, lambda y: y & 7, x) for p in (x[0, 0] > 0, x[0, 0] <= 0)
+    ],
     "call": lambda x: jax.jit(lambda y: (y * 3, y > 0))(x),
     "composite": lambda x: lax.composite(lambda y: y * y, "test.square")(x),
 }

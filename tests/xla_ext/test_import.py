@@ -75,7 +75,7 @@ def test_a_failing_pass_is_an_error_and_the_program_is_not_compiled(tmp_path):
         working, passes.PASSES = passes.PASSES, (passes.Pass(broken),)
         try:
             (torch.tensor([1, 2]).to("xla") * 2).cpu()
-        except ValueError as error:
+        except RuntimeError as error:
             print("ZeroDivisionError: in a pass" in str(error))
         passes.PASSES = working
         print((torch.tensor([1, 2]).to("xla") & 1).tolist())

@@ -20,7 +20,9 @@ def generate(name, device, **options):
     model.tie_weights()
     prompt = models.batch(name, device)["input_ids"][1:3]
     mask = torch.ones_like(prompt)
-    return model.generate(prompt, attention_mask=mask, min_new_tokens=2, max_new_tokens=2, **options)
+    return model.generate(
+        prompt, attention_mask=mask, min_new_tokens=2, max_new_tokens=2, **options
+    )
 
 
 @pytest.mark.parametrize("name", ["gpt2", "t5", "llama", "mixtral"])
@@ -92,6 +94,8 @@ def test_each_mode_trains_with_no_more_compiles_or_fallbacks_than_stock(mode):
 
 def test_training_with_dropout_differs_between_steps_and_repeats_with_the_seed(device):
     def losses():
+        torch_xla.sync()
+        torch_xla.manual_seed(3)
         return [loss for loss, _ in models.train("gpt2", device, dropout=True)]
 
     first = losses()

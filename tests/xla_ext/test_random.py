@@ -21,7 +21,11 @@ DRAWS = {
     "randint": (lambda d: torch.randint(-3, 8, (COUNT,), device=d), 2, 10**0.5),
     "randint wide": (lambda d: torch.randint(2**50, (COUNT,), device=d) / 2**50, 0.5, 12**-0.5),
     "dropout": (lambda d: F.dropout(torch.ones(COUNT).to(d), 0.2), 1, 0.5),
-    "randperm": (lambda d: torch.randperm(2 * COUNT, device=d)[:COUNT] / (2 * COUNT), 0.5, 12**-0.5),
+    "randperm": (
+        lambda d: torch.randperm(2 * COUNT, device=d)[:COUNT] / (2 * COUNT),
+        0.5,
+        12**-0.5,
+    ),
     "multinomial": (
         lambda d: torch.multinomial(torch.tensor([1.0, 0.0, 3.0]).to(d), COUNT, True),
         1.5,

@@ -7,14 +7,28 @@ from xla_ext._settings import SettingError, Settings, parse
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("1", True), (" TRUE ", True), ("On", True), ("yes", True), ("0", False), ("No", False), ("off", False), ("Auto", None), ("", None), ("  ", None)],
+    [
+        ("1", True),
+        (" TRUE ", True),
+        ("On", True),
+        ("yes", True),
+        ("0", False),
+        ("No", False),
+        ("off", False),
+        ("Auto", None),
+        ("", None),
+        ("  ", None),
+    ],
 )
 def test_spellings_of_downcast(text, expected):
     assert parse({"XLA_EXT_DOWNCAST": text}).downcast is expected
 
 
 def test_rule_lists_take_any_case_and_spacing():
-    assert parse({"XLA_EXT_DISABLE": " Embedding, bounds_check ,"}).disable == {"embedding", "bounds_check"}
+    assert parse({"XLA_EXT_DISABLE": " Embedding, bounds_check ,"}).disable == {
+        "embedding",
+        "bounds_check",
+    }
 
 
 @pytest.mark.parametrize(
@@ -31,7 +45,9 @@ def test_mistakes_are_explained(environment, message):
         parse(environment)
 
 
-@pytest.mark.parametrize(("device", "expected"), [("CPU", False), ("TPU", False), ("NEURON", True), ("TT", True)])
+@pytest.mark.parametrize(
+    ("device", "expected"), [("CPU", False), ("TPU", False), ("NEURON", True), ("TT", True)]
+)
 def test_auto_follows_the_device(device, expected):
     configuration = configure(Settings(), device)
     assert configuration.downcast is configuration.needs_interposer is expected

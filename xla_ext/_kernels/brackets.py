@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lowering.ops import brackets
-from xla_ext._kernels.emit import emit, scalar
+from xla_ext._kernels.emit import emit, on_xla, scalar
 from xla_ext._kernels.op import Op
 
 Indices: TypeAlias = Sequence[Tensor | None]
@@ -18,7 +18,7 @@ def _index(x: Tensor, indices: Indices) -> Any:
 
 
 def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, *_: bool) -> Any:
-    if not values.is_xla and not values.dim():
+    if not on_xla(values) and not values.dim():
         values = scalar(values, values.dtype, x.device)
     if _fills_one_mask(x, indices, values):
         return emit(brackets.masked_put, x, _beside(x, indices), values, accumulate)
@@ -41,12 +41,14 @@ def _fills_one_mask(x: Tensor, indices: Indices, values: Tensor) -> bool:
 def _mask_counts(indices: Indices) -> list[int]:
     """A result's shape depends on these, so each is read from the device."""
     masks = [index for index in indices if index is not None and _is_mask(index)]
-    return [int(emit(brackets.count_true, m).cpu() if m.is_xla else m.count_nonzero()) for m in masks]
+    return [
+        int(emit(brackets.count_true, m).cpu() if on_xla(m) else m.count_nonzero()) for m in masks
+    ]
 
 
 def _beside(x: Tensor, indices: Indices) -> Indices:
     """PyTorch lets indices stay on the CPU."""
-    return [i if i is None or i.is_xla else i.to(x.device) for i in indices]
+    return [i if i is None or on_xla(i) else i.to(x.device) for i in indices]
 
 
 INDEX = Op("index", "`x[i]`, with index tensors and masks", {"index.Tensor": _index})

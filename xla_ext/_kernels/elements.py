@@ -13,7 +13,9 @@ from xla_ext._kernels.op import Op
 from xla_ext._kernels.reduce_gradient import differentiable_reduce
 
 
-def _scatter_value(x: Tensor, dim: int, index: Tensor, value: Any, reduce: str | None = None) -> Any:
+def _scatter_value(
+    x: Tensor, dim: int, index: Tensor, value: Any, reduce: str | None = None
+) -> Any:
     return emit(elements.scatter_value, x, dim, index, scalar(value, x.dtype, x.device), reduce)
 
 

@@ -36,8 +36,13 @@ def emit(lowering: Lowering, *arguments: Any) -> Any:
     described = tuple([_describe(argument, tensors) for argument in arguments])
     name, computation, dtypes, is_tuple = _trace(lowering, described)
     results = torch_xla._XLAC._xla_user_computation(name, tensors, computation)
-    results = [x if dtype in (None, x.dtype) else x.to(dtype) for x, dtype in zip(results, dtypes)]
+    typed = zip(results, dtypes, strict=True)
+    results = [x if dtype in (None, x.dtype) else x.to(dtype) for x, dtype in typed]
     return tuple(results) if is_tuple else results[0]
+
+
+def on_xla(tensor: Any) -> bool:
+    return bool(tensor.is_xla)
 
 
 def kernel(lowering: Lowering) -> Callable[..., Any]:
@@ -46,15 +51,21 @@ def kernel(lowering: Lowering) -> Callable[..., Any]:
 
 
 def scalar(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A number or a 0-d tensor as an argument of the graph, so that a new value compiles nothing."""
-    if isinstance(value, Tensor) and (value.is_xla or value.dim()):
+    """A number or a 0-d tensor as an argument of the graph, so a new value compiles nothing."""
+    if isinstance(value, Tensor) and (on_xla(value) or value.dim()):
         return value if value.dtype == dtype else value.to(dtype)
     on_host = value.to(dtype) if isinstance(value, Tensor) else host_scalar(value, dtype)
     return torch.full((), on_host.item(), dtype=dtype, device=device)
 
 
 def host_scalar(number: complex, dtype: torch.dtype) -> Tensor:
-    """Converted as PyTorch converts an operand: one that is too large wraps."""
+    """Converted as PyTorch converts an operand: one that is too large wraps. Do not modify it."""
+    return _host_scalar(repr(number), number, dtype)
+
+
+@functools.lru_cache(256)
+def _host_scalar(_spelling: str, number: complex, dtype: torch.dtype) -> Tensor:
+    """The spelling keeps apart numbers that compare equal, such as 0.0 and -0.0."""
     exact = {float: torch.float64, complex: torch.complex128}.get(type(number), torch.int64)
     return torch.scalar_tensor(number, dtype=exact, device="cpu").to(dtype)
 
@@ -67,7 +78,7 @@ def storage_type(dtype: torch.dtype) -> DType:
 
 def _describe(argument: Any, tensors: list[Tensor]) -> Hashable:
     if isinstance(argument, Tensor):
-        if not argument.is_xla:
+        if not on_xla(argument):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but one is on "
                 f"{argument.device} and others are on xla; move it with .to()"

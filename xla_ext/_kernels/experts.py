@@ -1,4 +1,4 @@
-"""What mixture-of-experts layers need and torch_xla lacks: it raises on one, crashes on the other."""
+"""What mixture-of-experts layers need: torch_xla raises on one and crashes on the other."""
 
 from typing import Any
 

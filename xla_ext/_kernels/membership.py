@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from lowering.ops import membership
-from xla_ext._kernels.emit import emit, scalar, storage_type
+from xla_ext._kernels.emit import emit, on_xla, scalar, storage_type
 from xla_ext._kernels.op import Op
 
 
 def _isin(elements: Any, candidates: Any, _assume_unique: bool, invert: bool) -> Any:
     dtype = _common_dtype(elements, candidates)
-    device = next(x.device for x in (elements, candidates) if isinstance(x, Tensor) and x.is_xla)
-    tensors = [x if isinstance(x, Tensor) else scalar(x, dtype, device) for x in (elements, candidates)]
+    device = next(x.device for x in (elements, candidates) if isinstance(x, Tensor) and on_xla(x))
+    tensors = [
+        x if isinstance(x, Tensor) else scalar(x, dtype, device) for x in (elements, candidates)
+    ]
     return emit(membership.isin, *tensors, storage_type(dtype), invert)
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 def differentiable_reduce(
     op: Any, x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool
 ) -> Any:
-    return _Reduce.apply(op, x, dim, index, source, reduction, include_self)
+    apply: Any = _Reduce.apply
+    return apply(op, x, dim, index, source, reduction, include_self)
 
 
 class _Reduce(torch.autograd.Function):

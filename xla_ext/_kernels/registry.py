@@ -14,6 +14,17 @@ from xla_ext._kernels import (
 )
 from xla_ext._kernels.op import Op
 
-_FAMILIES = (embedding, bags, brackets, slices, elements, classes, membership, promotion, experts, randperm)
+_FAMILIES = (
+    embedding,
+    bags,
+    brackets,
+    slices,
+    elements,
+    classes,
+    membership,
+    promotion,
+    experts,
+    randperm,
+)
 
 OPS = {op.name: op for family in _FAMILIES for op in vars(family).values() if isinstance(op, Op)}

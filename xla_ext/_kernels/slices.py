@@ -43,6 +43,8 @@ INDEX_REDUCE = Op(
     "`index_reduce`, every reduction",
     kernels={"index_reduce": kernel(slices.index_reduce)},
     composites={
-        "index_reduce": functools.partial(differentiable_reduce, torch.ops.aten.index_reduce.default)
+        "index_reduce": functools.partial(
+            differentiable_reduce, torch.ops.aten.index_reduce.default
+        )
     },
 )

@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from lowering.ops import access
-from xla_ext._kernels.emit import emit
+from xla_ext._kernels.emit import emit, on_xla
 from xla_ext._kernels.op import Kernel
 
 _LIBRARY = torch.library.Library("xla_ext", "FRAGMENT")
 _INDEX_ARGUMENTS = ("index", "indices", "offsets", "target")
 # The Python dispatcher, which only tracing enables, consults this; ordinary calls pay nothing.
 _KEY = torch.DispatchKey.AutogradXLA
+_AUTOGRAD_KEYS = (_KEY, torch.DispatchKey.Autograd, torch.DispatchKey.CompositeImplicitAutograd)
+_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _accepting: list[Any] = []
 
 
@@ -40,7 +42,7 @@ def _widened(index: Any) -> Any:
     if isinstance(index, list | tuple):
         return [_widened(item) for item in index]
     is_narrow = isinstance(index, Tensor) and index.dtype in (torch.int32, torch.uint32)
-    return _as_long(index) if is_narrow and index.is_xla else index
+    return _as_long(index) if is_narrow and on_xla(index) else index
 
 
 def accept_32_bit_indices(op: Any) -> None:
@@ -51,7 +53,8 @@ def accept_32_bit_indices(op: Any) -> None:
 
     def widening(*args: Any, **kwargs: Any) -> Any:
         widened = (_widened(x) if n in positions else x for n, x in enumerate(args))
-        return op._op_dk(_KEY, *widened, **kwargs)
+        key = next((key for key in _AUTOGRAD_KEYS if _has_kernel(op.name(), key)), _KEY)
+        return op._op_dk(key, *widened, **kwargs)
 
     op.py_impl(_KEY)(widening)
     _accepting.append(op)

@@ -87,7 +87,7 @@ def wrap(plugin_path: str, configuration: Configuration) -> None:
         _Rewrite(functools.partial(_rewrite, configuration)),
         _Disguise(_disguise),
         ctypes.cast(ctypes.pythonapi.Py_AddPendingCall, c_void_p),
-        _give_notice,
+        _Notice(_give_notice),
     )
     # C calls into it until the process ends, which is after Python has cleared its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(setup))
@@ -119,7 +119,6 @@ def _disguise(program: Any, manifest: Any, answer: Any) -> None:
         answer[0].code.fill(compiler.disguise(form, code, manifest[0].read()))
 
 
-@_Notice
 def _give_notice(notice: int) -> int:
     # A filter that turns warnings into errors must not fail a compile, so it is only printed.
     try:

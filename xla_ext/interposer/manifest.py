@@ -1,7 +1,7 @@
 """Tells the C side how a rewritten program's signature differs from the original's.
 
 Layout, in native 32-bit integers: four counts (split arguments, outputs, real outputs, checks);
-the split arguments' numbers; three numbers for each output (wide type, high word, check). Then the
+the split arguments' numbers; three numbers for each output (wide type, excess, check). Then the
 checks' messages, each ending in NUL, and the original's ProgramShapeProto, which C passes over.
 """
 
@@ -21,12 +21,12 @@ def write_manifest(original: Module, rewritten: Module) -> bytes:
     extras = rewritten.extras
     expected = list(original.entry.root.shape.leaves())
     actual = list(rewritten.entry.root.shape.leaves())
-    high_words = {output: len(expected) + n for n, output in enumerate(extras.split_outputs)}
+    excesses = {output: len(expected) + n for n, output in enumerate(extras.split_outputs)}
     checks = {check.output: n for n, check in enumerate(extras.checks)}
     numbers = list(extras.split_arguments)
     for output, (wanted, stored) in enumerate(zip(expected, actual, strict=False)):
         wide_type = _NONE if wanted.dtype is stored.dtype else _PJRT_BUFFER_TYPES[wanted.dtype]
-        numbers += [wide_type, high_words.get(output, _NONE), checks.get(output, _NONE)]
+        numbers += [wide_type, excesses.get(output, _NONE), checks.get(output, _NONE)]
     counts = map(len, (extras.split_arguments, expected, actual, extras.checks))
     return b"".join(
         [

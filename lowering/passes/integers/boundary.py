@@ -1,15 +1,17 @@
 """The pass itself: lowers the entry computation and fixes how 64-bit integers are stored.
 
-An array is stored in 32 bits, so one that is not proven to fit gets a check. A scalar is stored
-as its low word, with its high word as an extra argument or output: seeds and sentinels need both.
+An array is stored in 32 bits, so one that is not proven to fit gets a check. A scalar is split:
+its excess is an extra argument or output, since seeds and sentinels need all 64 bits. In eager
+mode every intermediate value is stored, so arrays are split as well.
 """
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from lowering.hlo import build, shardings, signature
-from lowering.hlo.dtypes import NARROWED, U32, WIDE_INTEGERS
+from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.module import Extras, Module
 from lowering.hlo.schema import edited
@@ -21,57 +23,62 @@ from lowering.passes.integers import opcodes
 from lowering.passes.integers.intervals import Range
 from lowering.passes.integers.lower import Lowerer
 from lowering.passes.integers.ranges import Bounds, unknown_bounds
-from lowering.passes.integers.values import Value, as_pair, low_word, narrowed
+from lowering.passes.integers.values import Value, low_word, narrowed
 from lowering.passes.integers.words import Pair
 
 OVERFLOW_CHECK = "overflow_check"
+SPLIT_ARRAYS = "split_arrays"
 
 # These hand on an operand's values, so an overflow is the doing of something before them.
 _BLAMELESS = opcodes.MOVES | {"clamp", "get-tuple-element", "maximum", "minimum", "sort", "tuple"}
+
+_IsSplit: TypeAlias = Callable[[Shape], bool]
 
 
 def run(module: Module, context: Context) -> Module:
     require_any_width(module, WIDE_INTEGERS)
     entry, lowerer = module.entry, Lowerer(context)
-    parameters, arguments = _arguments(entry)
-    bounds = [_stored_bounds(parameter.shape) for parameter in entry.parameters]
+
+    def is_split(leaf: Shape) -> bool:
+        return leaf.dtype in WIDE_INTEGERS and (not leaf.dims or SPLIT_ARRAYS in context.rules)
+
+    parameters, arguments = _arguments(entry, is_split)
+    bounds = [_stored_bounds(parameter.shape, is_split) for parameter in entry.parameters]
     result, effects = lowerer.body(entry, arguments, bounds)
 
-    outputs = _Outputs(context, lowerer.analysis.of(entry, bounds))
+    outputs = _Outputs(context, lowerer.analysis.of(entry, bounds), is_split)
     root = outputs.stored(result, entry.root, entry.root.shape)
     if root.shape.is_tuple and entry.root.shape.holds(WIDE_INTEGERS):
         root = root.annotated(entry.root.metadata, entry.root.sharding)
 
     leaves = [leaf for parameter in entry.parameters for leaf in parameter.shape.leaves()]
-    split_arguments = tuple(number for number, leaf in enumerate(leaves) if _is_split(leaf))
+    split_arguments = tuple(number for number, leaf in enumerate(leaves) if is_split(leaf))
     header = edited(module.header)
     if given := header.spmd_parameters_shardings:
         if signature.is_tupled(entry):
             given[0] = shardings.extended(given[0], entry.parameters[0].shape, len(split_arguments))
         else:
             given.extend([shardings.REPLICATED] * len(split_arguments))
-    extras = Extras(split_arguments, tuple(outputs.high_words))
+    extras = Extras(split_arguments, tuple(outputs.excesses))
     lowered = Module(Computation(entry.name, parameters, root, effects), header, extras)
-    return signature.with_more_outputs(lowered, list(outputs.high_words.values()))
+    return signature.with_more_outputs(lowered, list(outputs.excesses.values()))
 
 
-def _is_split(leaf: Shape) -> bool:
-    return leaf.dtype in WIDE_INTEGERS and not leaf.dims
-
-
-def _stored_bounds(shape: Shape) -> Bounds:
+def _stored_bounds(shape: Shape, is_split: _IsSplit) -> Bounds:
     if shape.is_tuple:
-        return tuple(map(_stored_bounds, shape.elements))
-    if shape.dtype in WIDE_INTEGERS and shape.dims:
+        return tuple(_stored_bounds(element, is_split) for element in shape.elements)
+    if shape.dtype in WIDE_INTEGERS and not is_split(shape):
         return Range.of(NARROWED[shape.dtype])
     return unknown_bounds(shape)
 
 
-def _arguments(entry: Computation) -> tuple[tuple[Instruction, ...], list[Value]]:
+def _arguments(
+    entry: Computation, is_split: _IsSplit
+) -> tuple[tuple[Instruction, ...], list[Value]]:
     """The new parameters, and what stands for each old one."""
     kept = [x.replace(shape=narrowed(x.shape)) for x in entry.parameters]
     leaves = (leaf for x in entry.parameters for leaf in x.shape.leaves())
-    extra_shapes = [narrowed(leaf) for leaf in leaves if _is_split(leaf)]
+    extra_shapes = [narrowed(leaf) for leaf in leaves if is_split(leaf)]
     if signature.is_tupled(entry) and extra_shapes:
         (old,) = kept
         shape = tuple_shape([*old.shape.elements, *extra_shapes])
@@ -80,29 +87,31 @@ def _arguments(entry: Computation) -> tuple[tuple[Instruction, ...], list[Value]
             sharding = shardings.extended(old.sharding, old.shape, len(extra_shapes))
             longer = longer.annotated(old.metadata, sharding)
         parameters = kept = [longer]
-        high_words = build.elements(longer)[len(old.shape.elements) :]
+        excesses = build.elements(longer)[len(old.shape.elements) :]
     else:
-        high_words = [build.parameter(len(kept) + n, s) for n, s in enumerate(extra_shapes)]
+        excesses = [build.parameter(len(kept) + n, s) for n, s in enumerate(extra_shapes)]
         if any(x.sharding is not None for x in kept):
-            high_words = [x.annotated(b"", shardings.REPLICATED) for x in high_words]
-        parameters = kept + high_words
-    highs = iter(high_words)
-    values = [_loaded(new, x.shape, highs) for new, x in zip(kept, entry.parameters, strict=True)]
-    return tuple(parameters), values
+            excesses = [x.annotated(b"", shardings.REPLICATED) for x in excesses]
+        parameters = kept + excesses
+    unused = iter(excesses)
 
+    def loaded(stored: Instruction, shape: Shape) -> Value:
+        if shape.is_tuple and shape.holds(WIDE_INTEGERS):
+            return tuple(loaded(build.element(stored, i), s) for i, s in enumerate(shape.elements))
+        if not is_split(shape):
+            return stored
+        short = Pair.extending(stored)
+        return Pair(short.high + next(unused), short.low)
 
-def _loaded(stored: Instruction, shape: Shape, high_words: Iterator[Instruction]) -> Value:
-    if shape.is_tuple and shape.holds(WIDE_INTEGERS):
-        parts = enumerate(shape.elements)
-        return tuple(_loaded(build.element(stored, i), part, high_words) for i, part in parts)
-    return Pair(next(high_words), build.bitcast(stored, U32)) if _is_split(shape) else stored
+    return tuple(parameters), list(map(loaded, kept, (x.shape for x in entry.parameters)))
 
 
 @dataclasses.dataclass
 class _Outputs:
     context: Context
     bounds: dict[Instruction, Bounds]
-    high_words: dict[int, Instruction] = dataclasses.field(default_factory=dict)
+    is_split: _IsSplit
+    excesses: dict[int, Instruction] = dataclasses.field(default_factory=dict)
     _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     def stored(self, value: Value, source: Instruction, shape: Shape) -> Instruction:
@@ -112,9 +121,12 @@ class _Outputs:
             return build.make_tuple(map(self.stored, value, sources, shape.elements))
         numbers = [next(self._numbers) for _ in shape.leaves()]
         word: Instruction = low_word(value)
-        if _is_split(shape):
-            self.high_words[numbers[0]] = as_pair(value).high
-        elif isinstance(value, Pair) and OVERFLOW_CHECK in self.context.rules:
+        if not isinstance(value, Pair):
+            return word
+        if self.is_split(shape):
+            self.excesses[numbers[0]] = value.excess()
+        # A split array is checked too, for the later program that takes only its low word.
+        if shape.dims and OVERFLOW_CHECK in self.context.rules:
             return guarded(word, value.overflows(), self._complaint(source, shape), numbers[0])
         return word
 

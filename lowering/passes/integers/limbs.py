@@ -29,9 +29,10 @@ def exact_sums(
     count = _limb_count(bounds, width)
     cut = [_limbs(v, bounds, width) if isinstance(v, Pair) else [v] * count for v in operands]
     shape = x.shape.map_leaves(lambda leaf: leaf.with_dtype(S32))
+    called = [*x.called[:-1], build.combiner("add", S32)]
     partial_sums = []
     for inputs in zip(*cut, strict=True):
-        total = x.replace(shape=shape, operands=inputs, called=[build.combiner("add", S32)])
+        total = x.replace(shape=shape, operands=inputs, called=called)
         partial_sums.append(build.elements(total))
     return [_joined(list(enumerate(sums)), width) for sums in zip(*partial_sums, strict=True)]
 

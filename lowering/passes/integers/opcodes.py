@@ -81,7 +81,7 @@ def term_count(x: Instruction) -> int:
     match x.opcode:
         case "reduce":
             return math.prod(first.dims[axis] for axis in fields.dimensions)
-        case "reduce-window":
+        case "reduce-window" | "select-and-scatter":
             return math.prod(dimension.size for dimension in fields.window.dimensions)
         case "scatter":
             window = fields.scatter_dimension_numbers.update_window_dims

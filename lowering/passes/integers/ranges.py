@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from lowering.hlo import literals
+from lowering.hlo import build, literals
 from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS, DType
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.shapes import Shape
@@ -132,6 +132,12 @@ def _array(x: Instruction, operands: list[Range]) -> Range:
         return Range(0, 1)
     if opcode == "convert" or (opcode == "bitcast-convert" and opcodes.is_modular(x)):
         return operands[0]
+    if opcode == "select-and-scatter":
+        match build.combiner_opcode(x.called[1]):
+            case "add":
+                return operands[1] * Range(0, opcodes.term_count(x)) + operands[2]
+            case "maximum" | "minimum":
+                return operands[1] | operands[2]
     if opcode == "rng":
         return operands[0] | operands[1]
     return UNKNOWN
@@ -141,7 +147,7 @@ def _reinterprets_sign(shift: Instruction, values: Range) -> bool:
     """Whether a right shift may treat the top bit otherwise than the operand's type does."""
     if shift.opcode == "shift-right-logical":
         return values.low < 0
-    return values.high >= 2 ** (shift.dtype.bits - 1)
+    return values.high >= 1 << shift.dtype.bits - 1
 
 
 def _collective(x: Instruction, operands: list[Bounds]) -> Bounds:

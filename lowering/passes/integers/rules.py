@@ -10,7 +10,15 @@ from lowering.hlo import build, literals
 from lowering.hlo.dtypes import F32, F64, NARROWED, PRED, S32, U32, WIDE_INTEGERS
 from lowering.hlo.graph import Instruction, constant
 from lowering.hlo.shapes import Shape
-from lowering.passes.integers import collectives, conversions, division, limbs, nested, opcodes
+from lowering.passes.integers import (
+    collectives,
+    conversions,
+    division,
+    limbs,
+    nested,
+    opcodes,
+    pooling,
+)
 from lowering.passes.integers.values import Site, Value, as_pair, low_word, saturated
 from lowering.passes.integers.words import Pair
 
@@ -181,6 +189,7 @@ RULES: dict[str, Rule] = {
     "popcnt": _count_bits,
     "power": _power,
     "remainder": _divide,
+    "select-and-scatter": pooling.select_and_scatter,
     "shift-left": _shift,
     "shift-right-arithmetic": _shift,
     "shift-right-logical": _shift,

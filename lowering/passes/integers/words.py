@@ -49,6 +49,10 @@ class Pair:
     def truncated(self) -> Instruction:
         return build.bitcast(self.low, self.high.dtype)
 
+    def excess(self) -> Instruction:
+        """How many times 2**32 `truncated` falls short."""
+        return self.high - Pair.extending(self.truncated()).high
+
     def overflows(self) -> Instruction:
         return self.high.ne(Pair.extending(self.truncated()).high)
 

@@ -124,3 +124,10 @@ void widen_in_place(PJRT_Buffer_Type wide_type, void* data, size_t narrow_bytes)
     WIDEN(float, double)
   }
 }
+
+void add_excess(void* integers, const uint32_t* excess, size_t count) {
+  for (char* next = integers; count--; next += sizeof(uint64_t)) {
+    uint64_t value = load(next) + ((uint64_t)*excess++ << 32);
+    memcpy(next, &value, sizeof value);
+  }
+}

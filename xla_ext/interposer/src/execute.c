@@ -1,23 +1,24 @@
 // Launches a rewritten program: adds the arguments and takes the outputs that its caller does not
-// know of. This runs on threads that others wait for, so it never calls Python or waits.
+// know of. This runs on threads that others wait for, so it never calls Python or waits
+// for a program.
 #include "interposer.h"
 
 static PJRT_Error* list_arguments(const Manifest* manifest, PJRT_Buffer* const* given, size_t count,
                                   PJRT_Buffer** all) {
+  size_t split = 0;
   for (size_t i = 0; i < count; i++) {
     WideBuffer* wide = wide_buffer(all[i] = given[i]);
-    if (wide && wide->verdict) verdicts_on_use(wide->verdict, wide->check);
+    if (!wide) continue;
+    bool takes_excess =
+        split < manifest->split_argument_count && (size_t)manifest->split_arguments[split] == i;
+    if (wide->verdict && !(takes_excess && wide->excess)) verdicts_on_use(wide->verdict, wide->check);
+    PJRT_Error* error = takes_excess ? excess_or_zeros(given[i], wide, &all[count + split++]) : NULL;
+    if (error) return error;
   }
-  for (size_t i = 0; i < manifest->split_argument_count; i++) {
-    size_t number = manifest->split_arguments[i];
-    WideBuffer* wide = number < count ? wide_buffer(given[number]) : NULL;
-    if (!wide || !wide->high_word) {
-      return make_error(PJRT_Error_Code_INVALID_ARGUMENT,
-                        "xla-ext: argument %zu of this program must be a 64-bit scalar", number);
-    }
-    all[count + i] = wide->high_word;
-  }
-  return NULL;
+  if (split == manifest->split_argument_count) return NULL;
+  return make_error(PJRT_Error_Code_INVALID_ARGUMENT,
+                    "xla-ext: argument %d of this program must be a 64-bit integer",
+                    manifest->split_arguments[split]);
 }
 
 // Hands one device's outputs to the caller. Those that are taken become NULL in `all`.
@@ -29,9 +30,9 @@ static PJRT_Error* hand_over(const Manifest* manifest, Verdict* verdict, PJRT_Bu
     if (output.wide_type == NONE) continue;
     WideBuffer facts = {.type = output.wide_type, .check = output.check};
     if (output.check != NONE) facts.verdict = verdict_retain(verdict);
-    if (output.high_word != NONE) {
-      facts.high_word = all[output.high_word];
-      all[output.high_word] = NULL;
+    if (output.excess != NONE) {
+      facts.excess = all[output.excess];
+      all[output.excess] = NULL;
     }
     PJRT_Error* error = track_buffer(all[i], facts);
     if (error) return error;

@@ -42,6 +42,7 @@ typedef struct {
 } Setup;
 
 extern Setup setup;
+extern PJRT_Client* client;  // torch_xla makes one
 extern PJRT_Api real;  // entries that the wrapped plugin lacks are NULL
 
 // Copies a PJRT struct of any age into a zeroed one of the size that this header knows.
@@ -82,15 +83,15 @@ enum { NONE = -1 };
 
 typedef struct {
   int32_t wide_type;  // the PJRT_Buffer_Type that the caller expects, or NONE
-  int32_t high_word;  // the output that holds this scalar's high word, or NONE
-  int32_t check;      // the check that says whether this output is right, or NONE
+  int32_t excess;     // the output that holds this one's excess, or NONE
+  int32_t check;      // the check that says whether this output fits, or NONE
 } Output;
 
 typedef struct {
   atomic_int references;
   Bytes source;
   size_t split_argument_count, output_count, real_output_count, check_count;
-  const int32_t* split_arguments;
+  const int32_t* split_arguments;  // those whose excess the program takes, in rising order
   const Output* outputs;
   const char* messages[];
 } Manifest;
@@ -121,14 +122,17 @@ size_t narrow_size(PJRT_Buffer_Type wide_type);
 // Writes the upload's elements densely, in row-major order.
 PJRT_Error* narrow_elements(const PJRT_Client_BufferFromHostBuffer_Args* upload, void* out);
 void widen_in_place(PJRT_Buffer_Type wide_type, void* data, size_t narrow_bytes);
+void add_excess(void* integers, const uint32_t* excess, size_t count);
 
 // ---- buffers.c
 
+// An integer is its 32-bit value plus its excess times 2^32. Most buffers have no excess.
 typedef struct {
   Entry entry;
   PJRT_Buffer_Type type;
-  PJRT_Buffer* high_word;  // only an integer scalar has one
-  Verdict* verdict;        // only a checked output has one
+  PJRT_Buffer* excess;
+  _Atomic(PJRT_Buffer*) zeros;  // made when a program wants an excess that there is not
+  Verdict* verdict;             // only a checked output has one
   int check;
 } WideBuffer;
 
@@ -136,12 +140,16 @@ WideBuffer* wide_buffer(const PJRT_Buffer* buffer);
 // Takes what `facts` holds, even if it fails.
 PJRT_Error* track_buffer(PJRT_Buffer* buffer, WideBuffer facts);
 void drop_buffer(PJRT_Buffer* buffer);
-PJRT_Client_BufferFromHostBuffer buffer_from_host;
 PJRT_Buffer_Destroy buffer_destroy;
 PJRT_Buffer_ElementType buffer_element_type;
-PJRT_Buffer_ToHostBuffer buffer_to_host;
 PJRT_Buffer_CopyToDevice buffer_copy_to_device;
 PJRT_Buffer_CopyToMemory buffer_copy_to_memory;
+
+// ---- transfers.c
+
+PJRT_Error* excess_or_zeros(PJRT_Buffer* buffer, WideBuffer* wide, PJRT_Buffer** excess);
+PJRT_Client_BufferFromHostBuffer buffer_from_host;
+PJRT_Buffer_ToHostBuffer buffer_to_host;
 
 // ---- bypasses.c: entries that would carry 64-bit data past us
 

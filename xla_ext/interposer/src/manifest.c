@@ -13,12 +13,12 @@ static bool read_body(Manifest* manifest) {
   const char* end = manifest->source.data + manifest->source.size;
   manifest->split_arguments = (const int32_t*)(manifest->source.data + sizeof(Counts));
   manifest->outputs = (const Output*)(manifest->split_arguments + manifest->split_argument_count);
-  size_t high_words = 0;
+  size_t excesses = 0;
   for (size_t i = 0; i < manifest->output_count; i++) {
     Output output = manifest->outputs[i];
     if (!is_none_or_below(output.check, manifest->check_count)) return false;
-    if (output.high_word == NONE) continue;
-    if ((size_t)output.high_word != manifest->output_count + high_words++) return false;
+    if (output.excess == NONE) continue;
+    if ((size_t)output.excess != manifest->output_count + excesses++) return false;
   }
   const char* text = (const char*)(manifest->outputs + manifest->output_count);
   for (size_t i = 0; i < manifest->check_count; i++) {
@@ -26,7 +26,7 @@ static bool read_body(Manifest* manifest) {
     text = memchr(text, '\0', end - text);
     if (!text++) return false;
   }
-  size_t extras = high_words + (manifest->check_count > 0);
+  size_t extras = excesses + (manifest->check_count > 0);
   return manifest->real_output_count == manifest->output_count + extras;
 }
 

@@ -8,6 +8,7 @@
 enum { OLDEST_MINOR_VERSION = 29 };
 
 Setup setup;
+PJRT_Client* client;
 PJRT_Api real;
 static PJRT_Api ours;
 static char refusal[2048];
@@ -27,6 +28,12 @@ void destroy_event(PJRT_Event* event) {
   if (event) discard(CALL(PJRT_Event_Destroy, .event = event));
 }
 
+static PJRT_Error* client_create(PJRT_Client_Create_Args* args) {
+  PJRT_Error* error = real.PJRT_Client_Create(args);
+  if (!error) client = args->client;
+  return error;
+}
+
 static const char* missing_entry(void) {
 #define REQUIRE(entry) \
   if (!real.entry) return #entry
@@ -44,6 +51,8 @@ static const char* missing_entry(void) {
   REQUIRE(PJRT_LoadedExecutable_Execute);
   REQUIRE(PJRT_Buffer_Destroy);
   REQUIRE(PJRT_Buffer_Device);
+  REQUIRE(PJRT_Buffer_Dimensions);
+  REQUIRE(PJRT_Buffer_Memory);
   REQUIRE(PJRT_Buffer_ReadyEvent);
   REQUIRE(PJRT_Buffer_ToHostBuffer);
   return NULL;
@@ -56,6 +65,7 @@ static void interpose(void) {
   WRAP(PJRT_Error_Destroy, error_destroy);
   WRAP(PJRT_Error_Message, error_message);
   WRAP(PJRT_Error_GetCode, error_get_code);
+  WRAP(PJRT_Client_Create, client_create);
   WRAP(PJRT_Client_Compile, client_compile);
   WRAP(PJRT_Compile, compile_ahead_of_time);
   WRAP(PJRT_LoadedExecutable_Destroy, loaded_destroy);

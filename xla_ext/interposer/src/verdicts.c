@@ -13,6 +13,8 @@ struct Verdict {
   PJRT_Event* copied;
   Verdict* next;
   uint64_t number;
+  // An output that has its excess is right until a program reads it without.
+  atomic_bool* is_harmless;
   int32_t failed[];
 };
 
@@ -62,13 +64,13 @@ static void wait_for(Verdict* verdict) {
   pthread_mutex_lock(&verdict->waiting);
   if (!verdict->is_known) {
     PJRT_Error* error = CALL(PJRT_Event_Await, .event = verdict->copied);
+    verdict->is_known = true;
     if (error) announce("a program failed on the device, so its checks could not be read");
     for (size_t i = 0; !error && i < verdict->manifest->check_count; i++) {
-      if (verdict->failed[i]) announce(verdict->manifest->messages[i]);
+      if (verdict->failed[i] && !verdict->is_harmless[i]) announce(verdict->manifest->messages[i]);
     }
     discard(error);
     destroy_buffer(verdict->status);
-    verdict->is_known = true;
   }
   pthread_mutex_unlock(&verdict->waiting);
 }
@@ -117,7 +119,7 @@ static PJRT_Error* start_copy(Verdict* verdict) {
 PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* device,
                           Verdict** watched) {
   Queue* queue = open_queue(device);
-  size_t size = sizeof(Verdict) + manifest->check_count * sizeof(int32_t);
+  size_t size = sizeof(Verdict) + manifest->check_count * (sizeof(int32_t) + sizeof(atomic_bool));
   Verdict* verdict = queue ? calloc(1, size) : NULL;
   PJRT_Error* error = verdict ? NULL : out_of_memory();
   if (verdict) {
@@ -125,6 +127,11 @@ PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
     pthread_mutex_init(&verdict->waiting, NULL);
     verdict->manifest = manifest_retain(manifest);
     verdict->status = status;
+    verdict->is_harmless = (atomic_bool*)&verdict->failed[manifest->check_count];
+    for (size_t i = 0; i < manifest->output_count; i++) {
+      Output output = manifest->outputs[i];
+      if (output.check != NONE) verdict->is_harmless[output.check] = output.excess != NONE;
+    }
     error = start_copy(verdict);
   }
   if (error) {
@@ -160,8 +167,10 @@ void verdicts_on_launch(PJRT_Device* device) {
   if (queue) collect(queue, IF_COPIED);
 }
 
-// A verdict that is not known yet has not been reported either, so it needs no repeating.
+// A program takes a checked output for its 32-bit value. If the verdict is not known yet, it will
+// be announced when it is.
 void verdicts_on_use(Verdict* verdict, int check) {
+  verdict->is_harmless[check] = false;
   if (verdict->is_known && verdict->failed[check]) announce(verdict->manifest->messages[check]);
 }
 

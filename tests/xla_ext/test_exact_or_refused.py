@@ -1,0 +1,252 @@
+"""The downcast contract, end to end."""
+
+import io
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_xla
+from torch_xla.debug import metrics
+
+from bench import fuzz
+from tests import support
+
+LEAST, GREATEST = torch.iinfo(torch.int64).min, torch.iinfo(torch.int64).max
+TOO_WIDE, OUT_OF_RANGE = "does not fit 32 bits", "index out of range"
+
+
+def across_steps(x):
+    for _ in range(3):
+        x = x * 1000
+        torch_xla.sync()
+    return (x % 7).float()
+
+
+def lookup(ids):
+    return F.embedding(ids, torch.ones(4, 2, device=ids.device))
+
+
+# Each with its input, and the error that it must give if any.
+PROGRAMS = {
+    "hash": (lambda x: x * 1_000_003 % 1009, [3, 50_000, 2_000_000_000, -77_777], None),
+    "hash, wide factor": (lambda x: x * 2_654_435_761 % 4096, [1, 99, 123_456_789, 0], None),
+    "square compared": (lambda x: x * x > 1_000_000_000, [70_000, 3, -70_000, 0], None),
+    "sum to float": (lambda x: x.sum().float(), [2_000_000_000, 2_000_000_000, 96, 0], None),
+    "wide sum": (lambda x: x.sum(), [2_000_000_000] * 4, None),
+    "extremes": (lambda x: (x.max(), x.argmax(), (-x).min()), [-9, -4, -30, -5], None),
+    "open clamp": (lambda x: (x.clamp(min=2), x.clamp(max=2)), [-5, 0, 12, 2], None),
+    "sentinels": (
+        lambda x: (x.masked_fill(x > 0, LEAST).argmax(), x.masked_fill(x < 0, GREATEST).min()),
+        [-9, 50, -4, 70],
+        None,
+    ),
+    "wide comparand": (lambda x: (x == 2**32 + 5, x < 2**40), [5, -5, 0, 1], None),
+    "edges": (lambda x: x + 0, [-(2**31), 2**31 - 1, 0, 1], None),
+    "unselected": (lambda x: torch.where(x < 9, x << 20, x.log().long()), [0, 8, 2**30, 9], None),
+    "pooled": (
+        lambda x: sum(F.max_pool2d(x.view(1, 1, 2, 2), 2, 1, padding=1, return_indices=True)),
+        [-7, -3, 5, 0],
+        None,
+    ),
+    "upload": (lambda x: x + 1, [7, 2**40 + 5, 0, 0], TOO_WIDE),
+    "product": (lambda x: x * 3, [1, 1, 1, 2**31 - 1], TOO_WIDE),
+    "from float": (lambda x: (x * 1e10).long(), [0, 3, 0, 0], TOO_WIDE),
+    "from float64": (lambda x: (x.double() + 1).long(), [0, 0, 2**24, 0], TOO_WIDE),
+    "stored sentinel": (lambda x: x.masked_fill(x > 1, LEAST), [1, 2, 0, 0], TOO_WIDE),
+    "across steps": (across_steps, [1, 40_000, 0, 0], TOO_WIDE),
+    "id past the table": (lookup, [1, 0, 0, 9], OUT_OF_RANGE),
+    "negative id": (lookup, [1, -2, 0, 0], OUT_OF_RANGE),
+    "wide id": (lambda x: lookup(x + 2**32), [2, 2, 2, 2], OUT_OF_RANGE),
+    "bad label": (lambda x: F.cross_entropy(lookup(x & 1), x), [1, -7, 0, -100], OUT_OF_RANGE),
+}
+
+
+def outcome(name, mode):
+    """The result, or the error's text."""
+    function, values, _ = PROGRAMS[name]
+    if mode == "compile" and function is not across_steps:
+        torch._dynamo.reset()
+        function = torch.compile(function, backend="openxla")
+    try:
+        with torch_xla.experimental.eager_mode_context(mode == "eager"):
+            x = torch.tensor(values).to("xla")
+            if mode == "spmd":
+                import torch_xla.distributed.spmd as xs
+
+                xs.mark_sharding(x, xs.Mesh(range(4), (4,), ("devices",)), ("devices",))
+            return support.to_cpu(function(x))
+    except RuntimeError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("mode", ["lazy", "eager", "compile", "spmd"])
+def test_programs(name, mode):
+    function, values, error = PROGRAMS[name]
+    # Eager mode gets its own process: a graph that lazy mode has compiled would be reused.
+    settings = {"spmd": support.SPMD, "eager": {"XLA_USE_EAGER_DEBUG_MODE": "1"}}.get(mode, {})
+    result = support.in_process(outcome, name, mode, XLA_EXT_DOWNCAST="1", **settings)
+    # Eager mode stores both words, so only float64 and uploads limit it.
+    if error and not (
+        mode == "eager" and error == TOO_WIDE and name not in ("upload", "from float64")
+    ):
+        assert error in result
+    else:
+        assert not isinstance(result, str), result
+        support.assert_same(result, function(torch.tensor(values)))
+
+
+@pytest.mark.parametrize("first_seed", range(0, 120, 30))
+def test_random_programs(device, first_seed):
+    outcomes = {fuzz.judge(seed) for seed in range(first_seed, first_seed + 30)}
+    assert outcomes == {fuzz.Outcome.EXACT, fuzz.Outcome.REFUSED}
+
+
+def overflowed(device):
+    wrong = torch.tensor([2**30, 1]).to(device) * 4
+    torch_xla.sync()
+    return wrong
+
+
+def test_the_next_read_of_anything_raises_once_and_the_wrong_tensor_always(device):
+    unrelated = torch.ones(2).to(device)
+    wrong = overflowed(device)
+    with pytest.raises(RuntimeError, match=f"{TOO_WIDE}.*'multiply'.*into range"):
+        unrelated.cpu()
+    assert unrelated.tolist() == [1, 1]
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=TOO_WIDE):
+            wrong.cpu()
+
+
+def test_using_the_wrong_tensor_again_raises_again(device):
+    wrong = overflowed(device)
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match=TOO_WIDE):
+            (wrong % 7).float().sum().item()
+
+
+def test_a_wide_result_of_eager_mode_is_checked_when_a_lazy_program_takes_it(device):
+    with torch_xla.experimental.eager_mode_context(True):
+        ids = torch.tensor([2**30, 1, -5, 0, 3]).to(device)
+        fitting, wide = ids - 7, ids * 4
+    assert wide.tolist() == [2**32, 4, -20, 0, 12]
+    assert (fitting & 1).tolist() == [1, 0, 0, 1, 0]
+    with pytest.raises(RuntimeError, match=TOO_WIDE):
+        (wide >> 3).cpu()
+
+
+def test_training_goes_on_after_the_error(device):
+    model = torch.nn.Embedding(4, 2).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
+    expected = model.weight.detach().cpu()
+
+    def step(ids):
+        model(torch.tensor(ids).to(device)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        torch_xla.sync()
+
+    for ids in ([0, 1], [2, 77], [0, 3]):
+        step(ids)
+    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
+        model.weight.cpu()
+    torch.save(model.state_dict(), io.BytesIO())
+    step([3, 3])
+    support.assert_same(model.weight, expected - torch.tensor([[2], [1], [1], [3]]))
+
+
+def test_only_a_program_with_something_to_check_has_an_extra_output(device):
+    def result_type(function):
+        with support.compiled_programs() as programs:
+            function(torch.arange(13).to(device)).cpu()
+        return re.sub(r"\{\d?\}", "", re.search(r"->(\(.*?\))", programs[0])[1])
+
+    assert result_type(lambda x: x.clamp(0, 1).flip(0).cumsum(0)) == "(s32[13])"
+    assert result_type(lambda x: x * x) == "(s32[13], s32[1])"
+
+
+def test_a_step_with_checks_reads_nothing(device):
+    counts = torch.arange(3).to(device)
+    metrics.clear_all()
+    for _ in range(5):
+        counts += 7
+        torch_xla.sync()
+    assert metrics.metric_data("TransferFromDeviceTime") is None
+    assert counts.tolist() == [35, 36, 37]
+
+
+def heap_growth(steps):
+    import ctypes
+
+    class Mallinfo(ctypes.Structure):
+        _fields_ = (
+            ("before", ctypes.c_size_t * 7),
+            ("in_use", ctypes.c_size_t),
+            ("after", ctypes.c_size_t * 2),
+        )
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Mallinfo
+    counts, total = torch.arange(3).to("xla"), torch.tensor(0).to("xla")
+    sizes = []
+    for _ in range(2):
+        for _ in range(steps):
+            counts += 7
+            total += counts.sum()
+            torch_xla.sync()
+        torch_xla.sync(wait=True)
+        sizes.append(mallinfo().in_use)
+    return sizes[1] - sizes[0], counts.tolist()
+
+
+def test_memory_stays_flat_with_no_read():
+    growth, counts = support.in_new_process(heap_growth, 10_000, XLA_EXT_DOWNCAST="1")
+    assert counts == [140_000, 140_001, 140_002]
+    assert growth < 10_000 * 16  # less than the smallest allocation in each step
+
+
+def test_the_error_names_the_source_line():
+    script = """
+        import torch, torch.nn.functional as F, xla_ext
+        ids = torch.tensor([2**30]).to("xla")
+        for compute in (
+            lambda: (ids * 4).view(1, 1),
+            lambda: F.embedding(ids, torch.ones(3, 2).to("xla")),
+        ):
+            try:
+                compute().cpu()
+            except RuntimeError as error:
+                print(error)
+    """
+    result = support.run_script(script, XLA_EXT_DOWNCAST=1, XLA_HLO_DEBUG=1)
+    overflow, bounds = support.output_of(result).splitlines()
+    assert re.search(r"aten::mul at \S*script.py:5\.", overflow)
+    assert re.search(r"embedding has 3 rows.*script.py:6\.", bounds)
+
+
+def test_float64_warns_once_and_python_scalars_never():
+    script = """
+        import sys, torch, warnings, xla_ext
+        warnings.simplefilter("always")
+        x = torch.ones(2).to("xla")
+        steps = {
+            "scalars": lambda: (x > 0.7) * x.sum().item() + 1e-3,
+            "tensor": lambda: x.double() / 3,
+            "tensor again": lambda: torch.ones(2, dtype=torch.float64).to("xla"),
+            "infinite": lambda: torch.tensor([1e300], dtype=torch.float64).to("xla"),
+            "infinite again": lambda: x.double() * 1e200,
+        }
+        for name, step in steps.items():
+            with warnings.catch_warnings(record=True) as caught:
+                step().cpu()
+            print(name, [str(warning.message)[:21] for warning in caught])
+    """
+    assert support.output_of(support.run_script(script, XLA_EXT_DOWNCAST=1)).splitlines() == [
+        "scalars []",
+        "tensor ['xla-ext computes and ']",
+        "tensor again []",
+        "infinite ['a finite float64 valu']",
+        "infinite again []",
+    ]

@@ -1,0 +1,5 @@
+import sys
+
+from xla_ext._cli import main
+
+sys.exit(main())

@@ -1,0 +1,85 @@
+"""`xla-ext verify`: compares each op with JAX, on the user's own device."""
+
+import argparse
+import importlib.util
+import math
+import os
+import warnings
+from typing import Any
+
+from tqdm import tqdm
+
+import xla_ext
+from xla_ext._cli import terminal
+from xla_ext._report import FORMAT_VERSION
+from xla_ext._settings import require_known
+
+
+def main(options: argparse.Namespace) -> int:
+    if importlib.util.find_spec("jax") is None:
+        raise terminal.InputError("the references need JAX; install xla-ext with its 'jax' extra")
+    os.environ["JAX_PLATFORMS"] = "cpu"  # the device is torch_xla's
+    terminal.activate()
+    from xla_ext._verify.cases import CASES
+
+    status = xla_ext.status()
+    for name in options.ops:
+        require_known(name, status["ops"], f"there is no op {name!r}")
+    cases = [case for case in CASES if case.op in (options.ops or status["ops"])]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = [row for case in tqdm(cases, unit="case", leave=False) for row in _check(case)]
+
+    passed = all(row["passed"] for row in results)
+    if options.json:
+        report = {"format": FORMAT_VERSION, "status": status, "passed": passed, "results": results}
+        terminal.print_json(report)
+    else:
+        _print_summary(results, status)
+    return int(not passed)
+
+
+def _check(case: Any) -> list[dict[str, Any]]:
+    import torch
+
+    from xla_ext._verify import compare
+
+    expected, allowed = compare.run_in_jax(case), compare.tolerance(torch.float32)
+    rows = []
+    for dtype in compare.index_dtypes_for(case):
+        try:
+            error, note = (
+                compare.worst_error(compare.run_in_torch(case, "xla", dtype), expected),
+                "",
+            )
+        except Exception as failure:
+            error, note = math.inf, f"{type(failure).__name__}: {failure}".splitlines()[0]
+        rows.append(
+            {
+                "op": case.op,
+                "form": case.form,
+                "indices": str(dtype).removeprefix("torch."),
+                "error": error if math.isfinite(error) else None,
+                "tolerance": allowed,
+                "passed": error <= allowed,
+                "note": note or ("" if math.isfinite(error) else "another shape, type or integer"),
+            }
+        )
+    return rows
+
+
+def _print_summary(results: list[dict[str, Any]], status: dict[str, Any]) -> None:
+    downcast = "on" if status["downcast"] else "off"
+    print(f"device {status['device']}, profile {status['backend']}, downcast {downcast}\n")
+    table: list[tuple[object, ...]] = [("op", "runs", "worst error", "tolerance", "")]
+    for op in dict.fromkeys(row["op"] for row in results):
+        rows = [row for row in results if row["op"] == op]
+        worst = max(math.inf if row["error"] is None else row["error"] for row in rows)
+        verdict = terminal.verdict(all(row["passed"] for row in rows))
+        table.append((op, len(rows), f"{worst:.1e}", f"{rows[0]['tolerance']:.0e}", verdict))
+    terminal.print_table(table)
+    failed = [row for row in results if not row["passed"]]
+    for row in failed:
+        reason = row["note"] or f"error {row['error']:.1e}"
+        print(f"{row['op']} {row['form']}, {row['indices']} indices: {reason}")
+    print(f"\n{len(results) - len(failed)} of {len(results)} runs agree with JAX")
