@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 
 export PJRT_DEVICE ?= CPU
 
-.PHONY: test lint demo conformance fuzz
+.PHONY: test lint demo conformance fuzz bench
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -24,6 +24,10 @@ conformance: $(INSTALLED)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m bench.fuzz
+
+# BENCH=--quick for a short run.
+bench: $(INSTALLED)
+	$(BIN)/python -m bench.speed $(BENCH)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """What importing the package does. torch is imported late, once its version is checked."""
 
 import functools
+import importlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,10 @@ def activate() -> None:
     from xla_ext._kernels.registry import OPS
     from xla_ext.interposer import registration
 
-    require_known_rules(chosen, [*OPS, *configure(chosen, registration.device_type()).rules])
+    require_known_rules(configure(chosen, registration.device_type()), OPS)
     registration.install(chosen)
     patch()
+    importlib.import_module("xla_ext.ops")
 
 
 def patch() -> None:

@@ -3,27 +3,28 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from lowering import passes
-from lowering.profiles import Profile, profile_for_device
-from xla_ext._settings import Settings, require_known
+from lowering import profiles
+from lowering.passes import switches
+from xla_ext._settings import SettingError, Settings, require_known
 from xla_ext._version import __version__
 
 
 @dataclass(frozen=True)
 class Configuration:
     settings: Settings
-    profile: Profile
+    profile: profiles.Profile
     downcast: bool
     rules: dict[str, bool]  # each named rule of the passes, and whether it is on
 
     @property
     def needs_interposer(self) -> bool:
-        return self.downcast or any(self.rules.values()) or self.settings.dump is not None
+        return bool(self.active) or self.settings.dump is not None
 
     @property
     def active(self) -> frozenset[str]:
-        names = {name for name, is_on in self.rules.items() if is_on}
-        return frozenset(names | {passes.DOWNCAST} if self.downcast else names)
+        return frozenset(
+            n for n, on in (self.rules | {switches.DOWNCAST: self.downcast}).items() if on
+        )
 
     @property
     def cache_tag(self) -> str:
@@ -32,16 +33,28 @@ class Configuration:
 
 
 def configure(settings: Settings, device: str) -> Configuration:
-    profile = profile_for_device(device)
-    downcast = not profile.has_64_bit_types if settings.downcast is None else settings.downcast
-    rules = {
-        name: name not in settings.disable and (downcast or name in settings.enable)
-        for name in passes.CHECKS
-    }
+    try:
+        chosen = settings.backend
+        profile = profiles.load_profile(chosen) if chosen else profiles.profile_for_device(device)
+        downcast = not profile.has_64_bit_types if settings.downcast is None else settings.downcast
+        rules = switches.rules_for(
+            profile,
+            downcast,
+            on_cpu=device.partition("_")[0] == "CPU",
+            disable=settings.disable,
+            enable=settings.enable,
+            always_interpose=settings.dump is not None,
+        )
+    except profiles.ProfileError as error:
+        raise SettingError(f"XLA_EXT_BACKEND: {error}") from None
     return Configuration(settings, profile, downcast, rules)
 
 
-def require_known_rules(settings: Settings, names: Collection[str]) -> None:
+def require_known_rules(configuration: Configuration, ops: Collection[str]) -> None:
+    """Any built-in profile's limit may be named, so that one setting serves on every device."""
+    built_in = map(profiles.load_profile, profiles.built_in_names())
+    names = {*ops, *configuration.rules, *(limit.name for p in built_in for limit in p.limits)}
+    settings = configuration.settings
     for variable, given in (("DISABLE", settings.disable), ("ENABLE", settings.enable)):
         for name in sorted(given):
             require_known(name, sorted(names), f"XLA_EXT_{variable} names no rule {name!r}")

@@ -229,6 +229,16 @@ def full(dims: tuple[int, ...], value: float, dtype: DType) -> Instruction:
     return constant(Shape(dtype), [value, 0] if dtype.is_complex else [value])
 
 
+def uniform_value(x: Instruction) -> float | None:
+    """The inverse of `full`: the one real value that `x` is known to hold."""
+    while x.opcode in ("broadcast", "reshape"):
+        x = x.operands[0]
+    if x.opcode != "constant" or x.shape.size != 1 or x.dtype not in literals.SUPPORTED:
+        return None
+    _, values = literals.decode_literal(x.attributes.literal)
+    return None if x.dtype.is_complex else float(values[0])
+
+
 def splat(scalar: Instruction, dims: tuple[int, ...]) -> Instruction:
     if scalar.dims:
         raise ValueError(f"cannot spread {scalar.shape} over {list(dims)}: it is not a scalar")

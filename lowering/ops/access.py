@@ -75,14 +75,18 @@ def as_signed(index: Instruction) -> Instruction:
 
 
 def gather(
-    table: Instruction, axes: Sequence[int], positions: Sequence[Positions], at: int = 0
+    table: Instruction,
+    axes: Sequence[int],
+    positions: Sequence[Positions],
+    at: int = 0,
+    op: str = "",
 ) -> Instruction:
     """`indexing.gather`, with zeros where a position is not valid."""
     batch = positions[0].values.dims
     dims = indexing.selection_dims(table, axes, batch, at)
     if 0 in dims or not table.shape.size:
         return full(dims, 0, table.dtype)
-    result = indexing.gather(table, axes, [p.or_else(0) for p in positions], at)
+    result = _known_as(op, indexing.gather(table, axes, [p.or_else(0) for p in positions], at))
     masks = [p.valid for p in positions if p.valid is not None]
     if not masks:
         return result
@@ -97,6 +101,7 @@ def scatter(
     updates: Instruction,
     opcode: str,
     at: int = 0,
+    op: str = "",
 ) -> Instruction:
     """`indexing.scatter` at the valid positions, summing low-precision floats in f32."""
     if not updates.shape.size or not table.shape.size:
@@ -105,7 +110,12 @@ def scatter(
     places = [p.or_else(table.dims[axis]) for p, axis in zip(positions, axes, strict=True)]
     start, updates = build.convert(table, dtype), build.convert(updates, dtype)
     result = indexing.scatter(start, axes, places, updates, opcode_for(opcode, dtype), at)
-    return build.convert(result, table.dtype)
+    return build.convert(_known_as(op, result), table.dtype)
+
+
+def _known_as(op: str, x: Instruction) -> Instruction:
+    """A profile's limits on `op` then apply to `x`."""
+    return marks.marked(x, marks.OP, op) if op else x
 
 
 def count(size: int, positions: Positions) -> Instruction:

@@ -20,7 +20,8 @@ def locate_rows(op: str, indices: Instruction, row_count: int) -> Positions:
 
 def embedding(weight: Instruction, indices: Instruction) -> Instruction:
     require_rank("embedding", "weight", weight, 2)
-    return access.gather(weight, [0], [locate_rows("embedding", indices, weight.dims[0])])
+    rows = locate_rows("embedding", indices, weight.dims[0])
+    return access.gather(weight, [0], [rows], op="embedding")
 
 
 def embedding_dense_backward(
@@ -41,7 +42,8 @@ def embedding_dense_backward(
     rows = locate_rows(op, build.flatten(indices), num_weights)
     grad = build.reshape(grad, [indices.shape.size, grad.dims[-1]])
     rows = without_padding(rows, padding_idx)
-    return table_gradient(grad, rows, num_weights, scale_grad_by_freq, out_dtype or grad.dtype)
+    dtype = out_dtype or grad.dtype
+    return table_gradient(grad, rows, num_weights, scale_grad_by_freq, dtype, "embedding_backward")
 
 
 def without_padding(rows: Positions, padding_idx: int) -> Positions:
@@ -49,7 +51,12 @@ def without_padding(rows: Positions, padding_idx: int) -> Positions:
 
 
 def table_gradient(
-    grad: Instruction, rows: Positions, row_count: int, scale_by_freq: bool, dtype: DType
+    grad: Instruction,
+    rows: Positions,
+    row_count: int,
+    scale_by_freq: bool,
+    dtype: DType,
+    op: str = "",
 ) -> Instruction:
     """Sums each row of `grad` into the table row that it was read from."""
     grad = build.convert(grad, access.accumulator(grad.dtype))
@@ -57,7 +64,7 @@ def table_gradient(
         counts = build.maximum(access.gather(access.count(row_count, rows), [0], [rows]), 1)
         grad = grad / build.broadcast(build.convert(counts, grad.dtype), grad.dims, [0])
     zeros = full((row_count, grad.dims[1]), 0, grad.dtype)
-    return build.convert(access.scatter(zeros, [0], [rows], grad, "add"), dtype)
+    return build.convert(access.scatter(zeros, [0], [rows], grad, "add", op=op), dtype)
 
 
 def embedding_renorm(

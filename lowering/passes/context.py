@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.origins import Origin, origin_of
+from lowering.profiles import Profile
 
 
 class Action(enum.StrEnum):
@@ -15,6 +16,9 @@ class Action(enum.StrEnum):
     TWO_WORD = "two-word"
     CHECKED = "checked"
     DEMOTED = "demoted"
+    CAST = "cast"
+    OPTIMISED = "optimised"
+    NOT_OPTIMISED = "not optimised"
     OVERFLOWED = "became infinite"
 
 
@@ -31,6 +35,7 @@ class Context:
 
     original: Module
     rules: frozenset[str]
+    profile: Profile
     events: collections.Counter[Event] = field(default_factory=collections.Counter)
 
     def origin(self, instruction: Instruction) -> Origin:

@@ -1,14 +1,14 @@
-"""What each backend accepts."""
+"""What each backend accepts. The profiles themselves are the TOML files beside this."""
 
-from dataclasses import dataclass
+from lowering.profiles.loader import built_in_names, load_profile, profile_for_device
+from lowering.profiles.records import ROLES, Limit, Profile, ProfileError
 
-
-@dataclass(frozen=True)
-class Profile:
-    name: str
-    has_64_bit_types: bool
-
-
-def profile_for_device(device: str) -> Profile:
-    name = {"NEURON": "neuron", "TT": "tenstorrent", "TPU": "tpu"}.get(device, "cpu")
-    return Profile(name, has_64_bit_types=name in ("cpu", "tpu"))
+__all__ = [
+    "ROLES",
+    "Limit",
+    "Profile",
+    "ProfileError",
+    "built_in_names",
+    "load_profile",
+    "profile_for_device",
+]

@@ -8,9 +8,10 @@ from lowering import passes
 from lowering.hlo import stablehlo
 from lowering.hlo.codec import read_module, write_module
 from lowering.hlo.dtypes import WIDE
+from lowering.passes import switches
 from lowering.passes.context import Context
+from lowering.profiles import load_profile
 
-DOWNCAST = frozenset({passes.DOWNCAST, *passes.CHECKS})
 _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 
@@ -24,8 +25,14 @@ def hlo_of(function, *arguments, **jit_options):
     return read_module(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
 
 
-def narrowed(module, rules=DOWNCAST):
-    result = passes.run_passes(Context(module, rules))
+def context_for(module, backend="cpu", disable=()):
+    rules = switches.rules_for(load_profile(backend), downcast=True, on_cpu=True, disable=disable)
+    active = {name for name, is_on in rules.items() if is_on} | {switches.DOWNCAST}
+    return Context(module, frozenset(active), load_profile(backend))
+
+
+def narrowed(module, **options):
+    result = passes.run_passes(context_for(module, **options))
     written = read_module(write_module(result))
     assert not [x for x in written.instructions() if x.shape.holds(WIDE)]
     return result
@@ -39,9 +46,9 @@ def execute(module, *arguments):
         return [np.asarray(x) for x in executable.execute(list(map(jax.device_put, arguments)))]
 
 
-def run_narrowed(original, *arguments, rules=DOWNCAST):
+def run_narrowed(original, *arguments, **options):
     """The outputs, with 64-bit integers put together again."""
-    module = narrowed(original, rules)
+    module = narrowed(original, **options)
     arrays = [np.asarray(argument) for argument in arguments]
     stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arrays]
     excesses = [
@@ -60,7 +67,7 @@ def run_narrowed(original, *arguments, rules=DOWNCAST):
     return outputs
 
 
-def assert_exact(function, *arguments):
+def assert_exact(function, *arguments, **options):
     """`function` gives the same in two words as in 64 bits, for arguments and results of any size.
 
     Arrays cross the program's boundary in 32 bits, so each 64-bit one goes as its two halves.
@@ -84,7 +91,9 @@ def assert_exact(function, *arguments):
 
     halves = [half for argument in arguments for half in split(argument)]
     module = hlo_of(halved, *halves)
-    for got, wanted in zip(run_narrowed(module, *halves), execute(module, *halves), strict=True):
+    for got, wanted in zip(
+        run_narrowed(module, *halves, **options), execute(module, *halves), strict=True
+    ):
         np.testing.assert_array_equal(got, wanted)
 
 

@@ -17,10 +17,10 @@ from lowering.hlo.module import Module
 from lowering.hlo.schema import InstructionProto, LayoutProto
 from lowering.hlo.shapes import Shape, decode_shape, tuple_shape
 from lowering.passes import legality, run_passes
-from lowering.passes.context import Action, Context
+from lowering.passes.context import Action
 from lowering.passes.integers.intervals import ELEMENTWISE, Range
 from tests import support
-from tests.lowering.programs import DOWNCAST, Refused, hlo_of, narrowed, opcodes, run_narrowed
+from tests.lowering.programs import Refused, context_for, hlo_of, narrowed, opcodes, run_narrowed
 
 IDS = np.array([5, -3, 2_000_000_000, 0])
 
@@ -30,7 +30,7 @@ def module_of(shapes, body):
 
 
 def two_word_opcodes(module):
-    context = Context(module, DOWNCAST)
+    context = context_for(module)
     run_passes(context)
     return {event.opcode for event in context.events if event.action is Action.TWO_WORD}
 
@@ -198,7 +198,7 @@ def test_legality_finds_a_wide_type_in_a_nested_computation_or_a_literal():
     for body in (lambda x: build.call(inner, x), lambda _: mislabelled):
         module = module_of([Shape(S32)], body)
         with pytest.raises(LoweringError, match="still has a 64-bit type"):
-            legality.run(module, Context(module, DOWNCAST))
+            legality.run(module, context_for(module))
 
 
 def test_garbage_is_not_a_module():

@@ -72,7 +72,7 @@ def test_a_failing_pass_is_an_error_and_the_program_is_not_compiled(tmp_path):
         def broken(module, context):
             raise ZeroDivisionError("in a pass")
 
-        working, passes.PASSES = passes.PASSES, (passes.Pass(broken),)
+        working, passes.PASSES = passes.PASSES, ((broken, set()),)
         try:
             (torch.tensor([1, 2]).to("xla") * 2).cpu()
         except RuntimeError as error:

@@ -2,6 +2,7 @@
 
 from xla_ext._kernels import (
     bags,
+    batch_norm,
     brackets,
     classes,
     elements,
@@ -24,6 +25,7 @@ _FAMILIES = (
     membership,
     promotion,
     experts,
+    batch_norm,
     randperm,
 )
 

@@ -249,6 +249,21 @@ def _integers() -> Iterator[Case]:
         [[3, 0, 3, 1]],
         keeps_index_dtype=True,
     )
+
+
+def _beyond_indexing() -> Iterator[Case]:
+    def frozen_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        mean = torch.full_like(bias, 0.5)
+        return F.batch_norm(x, mean, torch.full_like(bias, 4), weight, bias, eps=0.0)
+
+    yield Case(
+        "frozen_batch_norm",
+        "",
+        frozen_norm,
+        lambda x, weight, bias: (x - 0.5) / 2 * weight[:, None] + bias[:, None],
+        [(4, 3, 2), (3,), (3,)],
+        [],
+    )
     yield Case(
         "grouped_mm",
         "",
@@ -267,5 +282,14 @@ def _integers() -> Iterator[Case]:
     )
 
 
-_FAMILIES = (_embeddings, _bags, _brackets, _along_a_dimension, _flat, _classes, _integers)
+_FAMILIES = (
+    _embeddings,
+    _bags,
+    _brackets,
+    _along_a_dimension,
+    _flat,
+    _classes,
+    _integers,
+    _beyond_indexing,
+)
 CASES = [case for family in _FAMILIES for case in family()]

@@ -8,8 +8,9 @@ from lowering.hlo.codec import read_module, write_module
 from lowering.hlo.dtypes import WIDE_FLOATS
 from lowering.hlo.module import Module
 from lowering.hlo.schema import ModuleProto, ModuleWithConfigProto
-from lowering.passes import SPLIT_ARRAYS, run_passes
+from lowering.passes import run_passes
 from lowering.passes.context import Action, Context
+from lowering.passes.switches import COLLECTIVE_CHANNELS, SPLIT_ARRAYS
 from xla_ext import _dump, _warnings
 from xla_ext._configuration import Configuration
 from xla_ext.interposer.disguise import disguised
@@ -21,7 +22,9 @@ def rewrite(configuration: Configuration, form: str, code: bytes) -> tuple[bytes
     if form not in ("hlo", "mlir"):
         raise LoweringError(f"a program came in the format {form!r}; only hlo and mlir are known")
     before = stablehlo.to_hlo(code) if form == "mlir" else code
-    context = Context(read_module(before), configuration.active | _mode_rules())
+    context = Context(
+        read_module(before), _in_this_mode(configuration.active), configuration.profile
+    )
     with _dump.dumping(configuration.settings.dump, before, context) as dump_result:
         module = run_passes(context)
         after = write_module(module)
@@ -41,10 +44,12 @@ def disguise(form: str, code: bytes, manifest: bytes) -> bytes:
     return disguised(compiled, whole.config, original_signature(manifest))
 
 
-def _mode_rules() -> set[str]:
-    """Not under SPMD, where nothing would make an array and its excess shard alike."""
-    is_eager = torch_xla.experimental.is_eager_mode() and not torch_xla.runtime.is_spmd()
-    return {SPLIT_ARRAYS} if is_eager else set()
+def _in_this_mode(rules: frozenset[str]) -> frozenset[str]:
+    if torch_xla.runtime.is_spmd():
+        # A channel would make a collective span the partitions, and nothing would make an array
+        # and its excess shard alike.
+        return rules - {COLLECTIVE_CHANNELS}
+    return rules | {SPLIT_ARRAYS} if torch_xla.experimental.is_eager_mode() else rules
 
 
 def _float64_warnings(context: Context) -> list[str]:

@@ -116,4 +116,8 @@ class _CpuPlugin(plugins.DevicePlugin):
         return str(wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"))
 
     def client_create_options(self) -> dict[str, Any]:
-        return {"cpu_device_count": int(os.environ.get("CPU_NUM_DEVICES", "1"))}
+        count = int(os.environ.get("CPU_NUM_DEVICES", "1"))
+        # A small program runs on the thread that launches it, so a collective needs one for each.
+        if count > (os.cpu_count() or 1):
+            os.environ.setdefault("XLA_THREAD_POOL_SIZE", str(count))
+        return {"cpu_device_count": count}

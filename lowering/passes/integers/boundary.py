@@ -25,9 +25,7 @@ from lowering.passes.integers.lower import Lowerer
 from lowering.passes.integers.ranges import Bounds, unknown_bounds
 from lowering.passes.integers.values import Value, low_word, narrowed
 from lowering.passes.integers.words import Pair
-
-OVERFLOW_CHECK = "overflow_check"
-SPLIT_ARRAYS = "split_arrays"
+from lowering.passes.switches import OVERFLOW_CHECK, SPLIT_ARRAYS
 
 # These hand on an operand's values, so an overflow is the doing of something before them.
 _BLAMELESS = opcodes.MOVES | {"clamp", "get-tuple-element", "maximum", "minimum", "sort", "tuple"}

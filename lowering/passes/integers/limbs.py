@@ -11,25 +11,30 @@ from collections.abc import Sequence
 
 from lowering.errors import LoweringError
 from lowering.hlo import build
-from lowering.hlo.dtypes import S32
+from lowering.hlo.dtypes import F32, S32, DType
 from lowering.hlo.graph import Instruction
 from lowering.passes.integers import opcodes
 from lowering.passes.integers.intervals import Range
 from lowering.passes.integers.words import Pair
 
+# A sum in one of these types is exact while it stays below 2 to this power.
+EXACT_BITS = {S32: 31, F32: 24}
+
 
 def exact_sums(
-    x: Instruction, operands: Sequence[Pair | Instruction], bounds: Range, capacity: int = 31
+    x: Instruction, operands: Sequence[Pair | Instruction], bounds: Range, carrier: DType = S32
 ) -> list[Pair]:
     """Each result of a fold that adds, as an s64.
 
-    Data operands are pairs within `bounds`. Partial sums stay below `2**capacity` in size.
+    Data operands are pairs within `bounds`. The instruction runs in the type `carrier`.
     """
-    width = _limb_width(x, capacity, factors=1)
+    width = _limb_width(x, carrier, factors=1)
     count = _limb_count(bounds, width)
-    cut = [_limbs(v, bounds, width) if isinstance(v, Pair) else [v] * count for v in operands]
-    shape = x.shape.map_leaves(lambda leaf: leaf.with_dtype(S32))
-    called = [*x.called[:-1], build.combiner("add", S32)]
+    cut = [
+        _limbs(v, bounds, width, carrier) if isinstance(v, Pair) else [v] * count for v in operands
+    ]
+    shape = x.shape.map_leaves(lambda leaf: leaf.with_dtype(carrier))
+    called = [*x.called[:-1], build.combiner("add", carrier)]
     partial_sums = []
     for inputs in zip(*cut, strict=True):
         total = x.replace(shape=shape, operands=inputs, called=called)
@@ -38,13 +43,15 @@ def exact_sums(
 
 
 def exact_product(
-    x: Instruction, operands: Sequence[Pair], bounds: Sequence[Range], capacity: int = 31
+    x: Instruction, operands: Sequence[Pair], bounds: Sequence[Range], carrier: DType = S32
 ) -> Pair:
     """A dot or a convolution, as an s64."""
-    width = _limb_width(x, capacity, factors=2)
-    left, right = (_limbs(*operand, width) for operand in zip(operands, bounds, strict=True))
+    width = _limb_width(x, carrier, factors=2)
+    left, right = (
+        _limbs(*operand, width, carrier) for operand in zip(operands, bounds, strict=True)
+    )
     products = [
-        (i + j, x.replace(shape=x.shape.with_dtype(S32), operands=[a, b]))
+        (i + j, x.replace(shape=x.shape.with_dtype(carrier), operands=[a, b]))
         for i, a in enumerate(left)
         for j, b in enumerate(right)
         if (i + j) * width < 64
@@ -52,9 +59,9 @@ def exact_product(
     return _joined(products, width)
 
 
-def _limb_width(x: Instruction, capacity: int, factors: int) -> int:
+def _limb_width(x: Instruction, carrier: DType, factors: int) -> int:
     terms = opcodes.term_count(x)
-    width = (capacity - terms.bit_length()) // factors
+    width = (EXACT_BITS[carrier] - terms.bit_length()) // factors
     if width < 1:
         raise LoweringError(
             f"{x!r} adds {terms} integers, too many to add exactly on this backend; "
@@ -68,11 +75,12 @@ def _limb_count(bounds: Range, width: int) -> int:
     return max(math.ceil((min(bounds.signed_bits, 64) - 1) / width), 1)
 
 
-def _limbs(value: Pair, bounds: Range, width: int) -> list[Instruction]:
+def _limbs(value: Pair, bounds: Range, width: int, carrier: DType) -> list[Instruction]:
     signed = value.cast(S32)
     *lower, last = ((signed >> k * width).truncated() for k in range(_limb_count(bounds, width)))
-    return [limb & 2**width - 1 for limb in lower] + [last]
+    return [build.convert(x, carrier) for x in (*(limb & 2**width - 1 for limb in lower), last)]
 
 
 def _joined(parts: list[tuple[int, Instruction]], width: int) -> Pair:
-    return functools.reduce(operator.add, (Pair.extending(x) << k * width for k, x in parts))
+    terms = (Pair.extending(build.convert(x, S32)) << k * width for k, x in parts)
+    return functools.reduce(operator.add, terms)

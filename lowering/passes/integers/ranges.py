@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from lowering.hlo import build, literals
 from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS, DType
-from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.graph import Computation, Instruction, post_order
 from lowering.hlo.shapes import Shape
 from lowering.passes.integers import opcodes
 from lowering.passes.integers.intervals import ELEMENTWISE, UNKNOWN, ZERO, Range
@@ -27,6 +27,7 @@ class RangeAnalysis:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Computation, Bounds], dict[Instruction, Bounds]] = {}
+        self._loose: dict[Instruction, Bounds] = {}
 
     def of(self, body: Computation, arguments: Sequence[Bounds]) -> dict[Instruction, Bounds]:
         key = (body, tuple(arguments))
@@ -39,6 +40,20 @@ class RangeAnalysis:
                     found[x] = _wrapped(self._result(x, [found[y] for y in x.operands]), x.shape)
             self._known[key] = found
         return self._known[key]
+
+    def of_value(self, value: Instruction) -> Bounds:
+        """For one instruction, knowing nothing of its computation's arguments."""
+
+        def unknown_inputs(x: Instruction) -> Sequence[Instruction]:
+            return () if x in self._loose or x.dtype.is_float else x.operands
+
+        for x in post_order([value], unknown_inputs):
+            if x.opcode == "parameter" or x.dtype.is_float:
+                self._loose[x] = unknown_bounds(x.shape)
+            elif x not in self._loose:
+                operands = [self._loose[y] for y in x.operands]
+                self._loose[x] = _wrapped(self._result(x, operands), x.shape)
+        return self._loose[value]
 
     def _returned(self, body: Computation, arguments: Sequence[Bounds]) -> Bounds:
         return self.of(body, arguments)[body.root]

@@ -1,0 +1,138 @@
+"""Times xla-ext, with downcast and its checks on, beside its peers.
+
+Each peer has a process of its own. They take turns, several times for each workload, so that a
+change in the machine's speed falls on all alike.
+"""
+
+import argparse
+import contextlib
+import functools
+import json
+import math
+import os
+import platform
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from bench import overheads, timing
+from bench.survivor import Died, Survivor
+from bench.workloads import workloads
+
+_SECONDS_FOR_A_CALL = 600
+# Against PyTorch's result; enough for bf16, and for another dropout mask.
+_CHECKSUM_TOLERANCE = 0.02
+
+
+def compare(workload: Any, peers: dict[str, Survivor], rounds: int) -> dict[str, dict[str, Any]]:
+    results: dict[str, dict[str, Any]] = {}
+    times: dict[str, list[float]] = {}
+    for name, peer in peers.items():
+        if timing.applies(name, workload):
+            try:
+                results[name] = {
+                    "checksum": peer.run(timing.prepare, name, workload),
+                    "peak_mib": 0,
+                }
+                times[name] = []
+            except (Died, RuntimeError) as error:
+                results[name] = {"error": str(error).strip().splitlines()[-1][:200]}
+    for _ in range(rounds):
+        for name in times:
+            more, peak = peers[name].run(timing.measure, name, 0.1)
+            times[name] += more
+            results[name]["peak_mib"] = max(results[name]["peak_mib"], round(peak))
+    for name, samples in times.items():
+        peers[name].run(timing.release)
+        low, median, high = statistics.quantiles(samples, n=4)
+        wanted = results.get("torch", results[name]).get("checksum", math.nan)
+        is_right = math.isclose(results[name]["checksum"], wanted, rel_tol=_CHECKSUM_TOLERANCE)
+        results[name] |= {"median_ms": median, "quartiles_ms": [low, high], "right": is_right}
+    return results
+
+
+def _cell(result: dict[str, Any] | None) -> str:
+    if result is None or "error" in result:
+        return "fails" if result else ""
+    low, high = result["quartiles_ms"]
+    spread = (high - low) / 2 / result["median_ms"]
+    return f"{result['median_ms']:.3g} ±{spread:.0%}" + ("" if result["right"] else " wrong")
+
+
+def markdown(rows: list[dict[str, Any]]) -> str:
+    head = [
+        "work",
+        *(f"{peer}, ms" for peer in timing.PEERS),
+        "stock / xla-ext",
+        "MiB: xla-ext, stock",
+    ]
+    lines = [head, ["---"] * len(head)]
+    for row in rows:
+        ours, stock = row["results"]["xla-ext"], row["results"]["stock"]
+        has_both = "median_ms" in ours and "median_ms" in stock
+        ratio = f"{stock['median_ms'] / ours['median_ms']:.2f}" if has_both else ""
+        cells = [_cell(row["results"].get(peer)) for peer in timing.PEERS]
+        memory = f"{ours.get('peak_mib', '-')}, {stock.get('peak_mib', '-')}"
+        lines.append([f"{row['group']}: {row['name']}", *cells, ratio, memory])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    """SGD step time against table size, for the plain f32 recommender tables."""
+    from matplotlib.figure import Figure
+
+    steps = [
+        r for r in rows if r["group"] == "step" and r["name"].endswith("x128 float32 int64 uniform")
+    ]
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for peer in ("stock", "jax", "torch", "torch sparse", "xla-ext"):
+        sizes = [int(row["name"].partition("x")[0]) for row in steps]
+        medians = [row["results"][peer].get("median_ms", math.nan) for row in steps]
+        axes.loglog(sizes, medians, "o-", label=peer, linewidth=3 if peer == "xla-ext" else 1.2)
+    axes.set(xlabel="rows in the table (128 wide)", ylabel="milliseconds")
+    axes.set_title("SGD step on an embedding, 16,384 ids, on a CPU")
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a few small workloads")
+    parser.add_argument("--match", default="", help="only workloads whose title has this")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for JSON and plot")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    chosen = [w for w in workloads(options.quick) if options.match in f"{w.group}: {w}"]
+    rows, once = [], {}
+    with contextlib.ExitStack() as stack:
+        peers = {
+            name: stack.enter_context(
+                Survivor(functools.partial(timing.enter, name), _SECONDS_FOR_A_CALL)
+            )
+            for name in timing.PEERS
+        }
+        for workload in (progress := tqdm(chosen, disable=None)):
+            progress.set_description(f"{workload.group}: {workload}")
+            rounds = 3 if options.quick else 15 if workload.group == "model" else 5
+            results = compare(workload, peers, rounds)
+            rows.append({"group": workload.group, "name": str(workload), "results": results})
+        if options.match in "overheads":
+            once = peers["xla-ext"].run(overheads.pass_costs, 1 if options.quick else 12)
+            once["import, seconds"] = overheads.import_seconds(1 if options.quick else 5)
+
+    machine = f"{platform.machine()}, {os.cpu_count()} cores"
+    report = {"format": 1, "machine": machine, "workloads": rows, "overheads": once}
+    (options.out / "speed.json").write_text(json.dumps(report, indent=1))
+    plot(rows, options.out / "sgd_step.png")
+    print(markdown(rows), *(f"{name}: {value:.3g}" for name, value in once.items()), sep="\n")
+    print(f"Wrote speed.json and sgd_step.png to {options.out}")
+    return int(not all(row["results"]["xla-ext"].get("right") for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,161 @@
+"""Adds a lookup's gradient into its destination in place, instead of building the dense gradient.
+
+The dense gradient is a scatter into zeros. Where it is only scaled and added, as by plain SGD,
+`table + rate * scatter(zeros, ids, rows)` becomes `scatter(table, ids, rate * rows)`.
+"""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+from lowering.hlo import build, indexing
+from lowering.hlo.dtypes import F32, DType
+from lowering.hlo.graph import Computation, Instruction, uniform_value
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import standing_for
+from lowering.passes.context import Action, Context
+from lowering.passes.row_updates import RowUpdates, joined, row_updates_of, without_duplicates
+
+_WHY_NOT = {
+    "tuple": "the gradient is kept; call zero_grad() before the sync, and do not read it",
+    "multiply": "the gradient is multiplied by more than a scalar, as by Adam or clipping",
+}
+
+
+class _Sum(NamedTuple):
+    """`base` plus some rows, not yet built. No base means zeros."""
+
+    base: Instruction | None
+    parts: list[RowUpdates]
+    scatters: list[Instruction]  # where they come from
+
+
+def run(module: Module, context: Context) -> Module:
+    entry = module.entry
+    if not any(_dense_gradient(x) for x in entry.instructions if x.opcode == "scatter"):
+        return module
+    return dataclasses.replace(module, entry=_Rewriter(entry, context).rewritten())
+
+
+def _dense_gradient(x: Instruction) -> RowUpdates | None:
+    is_from_zeros = x.opcode == "scatter" and uniform_value(x.operands[0]) == 0
+    return row_updates_of(x) if is_from_zeros else None
+
+
+class _Rewriter:
+    """Carries each gradient along as a `_Sum`, for as long as it has one user that is linear."""
+
+    def __init__(self, entry: Computation, context: Context) -> None:
+        self._entry, self._context = entry, context
+        self._users: dict[Instruction, list[Instruction]] = collections.defaultdict(list)
+        for x in entry.instructions:
+            for operand in x.operands:
+                self._users[operand].append(x)
+        self._new: dict[Instruction, Instruction] = {}
+        self._sums: dict[Instruction, _Sum] = {}
+
+    def rewritten(self) -> Computation:
+        new, entry = self._new, self._entry
+        for old in entry.instructions:
+            x = old
+            if not new.keys().isdisjoint(old.operands):
+                x = new[old] = old.replace(operands=[new.get(y, y) for y in old.operands])
+            total = self._as_sum(old, x)
+            if total is None:
+                continue
+            users = self._users[old]
+            if len(users) == 1 and self._can_carry(total, old, users[0]):
+                self._sums[old] = total
+            elif total.base is None:
+                self._record(total, Action.NOT_OPTIMISED, f"sparse_update: {self._why_not(old)}")
+            if total.base is not None:
+                # If a later sum takes these rows over, this one is never used.
+                new[old] = standing_for(old, _built(total.base, joined(total.parts)))
+                if old not in self._sums:
+                    self._record(total, Action.OPTIMISED, "sparse_update")
+        effects = tuple(new.get(x, x) for x in entry.effects)
+        return dataclasses.replace(entry, root=new.get(entry.root, entry.root), effects=effects)
+
+    def _as_sum(self, old: Instruction, x: Instruction) -> _Sum | None:
+        if x.opcode == "scatter" and (updates := _dense_gradient(x)):
+            # With no fewer lookups than rows, the dense form is as quick and sums more exactly.
+            return _Sum(None, [updates], [old]) if updates.ids.dims[0] < x.dims[0] else None
+        if self._sums.keys().isdisjoint(old.operands):
+            return None
+        terms = [self._sums.get(y) or _Sum(self._new.get(y, y), [], []) for y in old.operands]
+        if x.opcode == "multiply":
+            position = 0 if old.operands[0] in self._sums else 1
+            return _scaled(terms[position], _scalar_of(x.operands[1 - position]))
+        if x.opcode == "negate":
+            return _negated(terms[0])
+        if x.opcode in ("add", "subtract"):
+            return _added(terms[0], terms[1] if x.opcode == "add" else _negated(terms[1]))
+        # A cast or a sharding annotation: the rows keep their precision until they are added.
+        (term,) = terms
+        return term._replace(base=term.base and x.replace(operands=[term.base]))
+
+    def _can_carry(self, total: _Sum, x: Instruction, user: Instruction) -> bool:
+        if user.opcode in ("add", "subtract", "negate"):
+            return True
+        if user.opcode == "multiply":
+            other = user.operands[1] if user.operands[0] is x else user.operands[0]
+            return _scalar_of(other) is not None and _is_setting(other)
+        if user.opcode == "custom-call":
+            return bool(user.attributes.custom_call_target == "Sharding")
+        return user.opcode == "convert" and total.base is None and user.dtype.is_float
+
+    def _why_not(self, x: Instruction) -> str:
+        opcodes = [user.opcode for user in self._users[x]] or ["tuple"]
+        known = [_WHY_NOT[opcode] for opcode in _WHY_NOT if opcode in opcodes]
+        return known[0] if known else f"the gradient is read by {', '.join(sorted(set(opcodes)))}"
+
+    def _record(self, total: _Sum, action: Action, detail: str) -> None:
+        for scatter in total.scatters:
+            self._context.record(action, scatter, detail)
+
+
+def _scalar_of(x: Instruction) -> Instruction | None:
+    while x.opcode in ("broadcast", "reshape"):
+        x = x.operands[0]
+    return build.reshape(x, ()) if x.shape.size == 1 else None
+
+
+def _is_setting(x: Instruction) -> bool:
+    """A learning rate or the like. A computed factor may be NaN, which must reach every row."""
+    while x.opcode in ("broadcast", "convert", "negate", "reshape"):
+        x = x.operands[0]
+    if x.opcode in ("multiply", "divide"):
+        return all(y.opcode in ("constant", "parameter") for y in x.operands)
+    return x.opcode in ("constant", "parameter")
+
+
+def _scaled(total: _Sum, factor: Instruction | None) -> _Sum:
+    if factor is None or uniform_value(factor) == 1:
+        return total
+    parts = [
+        p._replace(values=p.values * build.convert(factor, p.values.dtype)) for p in total.parts
+    ]
+    return total._replace(base=total.base and total.base * factor, parts=parts)
+
+
+def _negated(total: _Sum) -> _Sum:
+    parts = [part._replace(values=-part.values) for part in total.parts]
+    return total._replace(base=total.base and -total.base, parts=parts)
+
+
+def _added(a: _Sum, b: _Sum) -> _Sum:
+    base = a.base + b.base if a.base and b.base else a.base or b.base
+    return _Sum(base, a.parts + b.parts, a.scatters + b.scatters)
+
+
+def _built(base: Instruction, updates: RowUpdates) -> Instruction:
+    """Duplicates are summed first, as in the dense form: a weight may be too coarse for each."""
+    ids, sums = without_duplicates(updates, base.dims[0])
+    if base.dtype.bits >= 32:
+        return indexing.scatter(base, [0], [ids], build.convert(sums, base.dtype), "add")
+    old = build.convert(indexing.gather(base, [0], [ids]), F32)
+    # As bits, or XLA's CPU backend would convert the whole table to f32 and back.
+    bits = DType[f"U{base.dtype.bits}"]
+    new = build.bitcast(build.convert(old + sums, base.dtype), bits)
+    written = indexing.scatter(build.bitcast(base, bits), [0], [ids], new, "assign")
+    return build.bitcast(written, base.dtype)

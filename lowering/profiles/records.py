@@ -1,0 +1,43 @@
+"""A profile and its limits."""
+
+from dataclasses import dataclass
+
+# The ops that a limit can name, and each one's operands by role.
+ROLES = {
+    "embedding": ("table", "ids"),
+    "embedding_backward": ("gradient", "ids"),
+    "max_pool2d": ("input",),
+    "max_pool2d_backward": ("input",),
+    "dot": ("input",),
+    "accumulating_scatter": ("input",),
+    "all_reduce": ("input",),
+    "top_k": ("input",),
+    "multi_index_gather": ("table",),
+    "row_scatter_add": ("table",),
+}
+ANY_FLOAT = "float"
+
+
+class ProfileError(ValueError):
+    """A profile cannot be found or read."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One operand of one op takes only some dtypes. `name` switches it off."""
+
+    name: str
+    op: str
+    operand: str
+    dtypes: tuple[str, ...]
+    reason: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    devices: tuple[str, ...] = ()  # the values of PJRT_DEVICE that choose it
+    has_64_bit_types: bool = True
+    skips_out_of_range_writes: bool = True
+    limits: tuple[Limit, ...] = ()
