@@ -1,5 +1,6 @@
 """The ways to run torch_xla that are compared. Each needs a process of its own."""
 
+import importlib
 import os
 
 CONTENDERS = {
@@ -15,4 +16,6 @@ def enter(contender: str) -> None:
     os.environ.pop("XLA_USE_32BIT_LONG", None)
     os.environ.update(CONTENDERS.get(contender, {}))
     if contender == "xla-ext":
-        import xla_ext  # noqa: F401
+        importlib.import_module("xla_ext")
+    elif contender in CONTENDERS:
+        importlib.import_module("torch_xla")

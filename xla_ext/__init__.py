@@ -6,13 +6,13 @@ The names in `__all__` are the public interface; everything else may change.
 import typing
 
 from xla_ext import _activation
-from xla_ext._activation import patch, status, unpatch
+from xla_ext._activation import patch, report, status, unpatch
 from xla_ext._version import __version__
 
 if typing.TYPE_CHECKING:
     from xla_ext import ops
 
-__all__ = ["__version__", "ops", "patch", "status", "unpatch"]
+__all__ = ["__version__", "ops", "patch", "report", "status", "unpatch"]
 
 if not _activation.is_command_line():
     _activation.activate()

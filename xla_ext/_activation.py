@@ -72,3 +72,13 @@ def status() -> dict[str, Any]:
         "ops": {name: name in dispatch.installed_names() for name in registry.OPS},
         "rules": configuration.rules,
     }
+
+
+def report(*, clear: bool = False) -> dict[str, Any]:
+    """What has been done to the programs compiled so far, as plain data. `clear` starts afresh.
+
+    Source lines and torch ops are known only under XLA_HLO_DEBUG=1.
+    """
+    from xla_ext import _report
+
+    return _report.report(clear)

@@ -231,7 +231,7 @@ def full(dims: tuple[int, ...], value: float, dtype: DType) -> Instruction:
 
 def uniform_value(x: Instruction) -> float | None:
     """The inverse of `full`: the one real value that `x` is known to hold."""
-    while x.opcode in ("broadcast", "reshape"):
+    while x.opcode in ("broadcast", "reshape") or (x.opcode == "convert" and x.dtype is F32):
         x = x.operands[0]
     if x.opcode != "constant" or x.shape.size != 1 or x.dtype not in literals.SUPPORTED:
         return None

@@ -1,7 +1,7 @@
 """Where in the user's program an instruction comes from (recorded under XLA_HLO_DEBUG=1)."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lowering.hlo.graph import Instruction
@@ -24,11 +24,15 @@ def origin_of(instruction: Instruction, module: Module) -> Origin:
     if not instruction.metadata:
         return Origin()
     metadata = MetadataProto.FromString(instruction.metadata)
-    frames = list(_frames(metadata, module.header.stack_frame_index))
+    op = metadata.op_type.replace("__", "::", 1) or metadata.op_name
+    return Origin(op, user_line(_frames(metadata, module.header.stack_frame_index)))
+
+
+def user_line(frames: Iterable[str]) -> str:
+    """The innermost line of the user's own files, or else of a library other than the framework."""
     outside = [frame for frame in frames if not _FRAMEWORK.search(frame)]
     own = [frame for frame in outside if not _LIBRARY.search(frame)]
-    op = metadata.op_type.replace("__", "::", 1) or metadata.op_name
-    return Origin(op, next(iter(own + outside), ""))
+    return next(iter(own + outside), "")
 
 
 def _frames(metadata: Message, index: Message) -> Iterator[str]:

@@ -152,6 +152,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "stack_frame_index": (17, "StackFrameIndex"),
         "buffer_donor": (18, "?bytes"),
     },
+    "Dump": {"hlo_module": (1, "bytes")},
     "ModuleConfig": {"entry_computation_layout": (1, "ProgramShape")},
     "ModuleWithConfig": {"hlo_module": (1, "bytes"), "config": (2, "ModuleConfig")},
 }
@@ -186,6 +187,7 @@ def _message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"{_PACKAGE}.{name}"))
 
 
+DumpProto = _message_class("Dump")
 InstructionProto = _message_class("Instruction")
 LayoutProto = _message_class("Layout")
 LiteralProto = _message_class("Literal")

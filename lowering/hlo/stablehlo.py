@@ -1,4 +1,4 @@
-"""StableHLO to and from serialized HLO, through jaxlib."""
+"""StableHLO and HLO text, to and from serialized HLO, through jaxlib."""
 
 import contextlib
 import io
@@ -33,6 +33,23 @@ def from_hlo(module: bytes, like: bytes) -> bytes:
         return _bytecode(parsed) if like.startswith(BYTECODE_MAGIC) else str(parsed).encode()
 
 
+def parse_hlo_text(text: bytes) -> bytes:
+    with _mlir():
+        from jaxlib import _hlo
+
+        return bytes(_hlo.hlo_module_from_text(text.decode()).as_serialized_hlo_module_proto())
+
+
+def print_hlo_text(module: bytes) -> bytes:
+    with _mlir():
+        from jaxlib import _hlo
+
+        options = _hlo.HloPrintOptions()
+        options.print_large_constants = True
+        parsed = _hlo.HloModule.from_serialized_hlo_module_proto(module)
+        return str(parsed.to_string(options)).encode()
+
+
 def _artifact_version(program: bytes) -> str | None:
     producer = _PRODUCER.search(program[:64]) if program.startswith(BYTECODE_MAGIC) else None
     return producer[1].decode() if producer else None
@@ -53,7 +70,7 @@ def _mlir() -> Iterator[tuple[Any, Any]]:
         from jaxlib.mlir.dialects import chlo, mhlo, stablehlo
     except ImportError as error:
         raise LoweringError(
-            "StableHLO programs are converted with jaxlib, which is missing or too old "
+            "StableHLO and HLO text are converted with jaxlib, which is missing or too old "
             f"({error}); install xla-ext with its 'jax' extra"
         ) from error
     registry = ir.DialectRegistry()
@@ -64,4 +81,7 @@ def _mlir() -> Iterator[tuple[Any, Any]]:
         for register in (chlo.register_dialect, mhlo.register_mhlo_dialect):
             register(context)
         stablehlo.register_dialect(context)
-        yield _jax.mlir, context
+        try:
+            yield _jax.mlir, context
+        except (ir.MLIRError, RuntimeError) as error:
+            raise LoweringError(f"XLA cannot convert the program: {str(error)[:600]}") from None

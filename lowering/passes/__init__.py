@@ -8,6 +8,7 @@ from lowering.passes import (
     collect_checks,
     collective_channels,
     compact_gradient,
+    cpu_forms,
     float64_check,
     inline_calls,
     legality,
@@ -15,6 +16,7 @@ from lowering.passes import (
     sparse_update,
     switches,
     threefry,
+    wide_tensors,
 )
 from lowering.passes.backend import in_range_writes, rehearsal, workarounds
 from lowering.passes.context import Context
@@ -24,6 +26,7 @@ from lowering.passes.switches import DOWNCAST
 # Each with the rules that must all be on for it to run.
 PASSES: tuple[tuple[Callable[[Module, Context], Module], set[str]], ...] = (
     (inline_calls.run, set()),
+    (wide_tensors.run, set()),
     (bounds_check.run, {switches.BOUNDS_CHECK}),
     (float64_check.run, {DOWNCAST, switches.FLOAT64_CHECK}),
     (threefry.run, {DOWNCAST}),
@@ -35,6 +38,7 @@ PASSES: tuple[tuple[Callable[[Module, Context], Module], set[str]], ...] = (
     (workarounds.run, set()),
     (collective_channels.run, {switches.COLLECTIVE_CHANNELS}),
     (collect_checks.run, set()),
+    (cpu_forms.run, {switches.CPU_FORMS}),
     (rehearsal.run, {switches.REHEARSAL}),
     (legality.run, {DOWNCAST}),
 )

@@ -12,13 +12,15 @@ from lowering.profiles import Profile
 
 
 class Action(enum.StrEnum):
+    BROUGHT = "64-bit tensor"
     NARROWED = "narrowed"
     TWO_WORD = "two-word"
     CHECKED = "checked"
-    DEMOTED = "demoted"
+    DEMOTED = "demoted from f64"
     CAST = "cast"
     OPTIMISED = "optimised"
     NOT_OPTIMISED = "not optimised"
+    FELL_BACK = "fell back to the CPU"
     OVERFLOWED = "became infinite"
 
 
@@ -37,9 +39,12 @@ class Context:
     rules: frozenset[str]
     profile: Profile
     events: collections.Counter[Event] = field(default_factory=collections.Counter)
+    _origins: dict[bytes, Origin] = field(default_factory=dict)
 
     def origin(self, instruction: Instruction) -> Origin:
-        return origin_of(instruction, self.original)
+        if instruction.metadata not in self._origins:
+            self._origins[instruction.metadata] = origin_of(instruction, self.original)
+        return self._origins[instruction.metadata]
 
     def where(self, instruction: Instruction) -> str:
         """The end of an error message that points at the user's code."""

@@ -13,19 +13,24 @@ class RowUpdates(NamedTuple):
     values: Instruction  # [n, the table's other dimensions]
 
 
+def scatters_rows(x: Instruction) -> bool:
+    """Whether a scatter writes whole slices along dimension 0, with the batch dimensions first."""
+    numbers, updates = x.attributes.scatter_dimension_numbers, x.operands[-1]
+    batch_rank = updates.rank - (x.rank - 1)
+    return (
+        not x.shape.is_tuple
+        and list(numbers.scatter_dims_to_operand_dims) == list(numbers.inserted_window_dims) == [0]
+        and list(numbers.update_window_dims) == list(range(batch_rank, updates.rank))
+        and updates.dims[batch_rank:] == x.dims[1:]
+    )
+
+
 def row_updates_of(x: Instruction) -> RowUpdates | None:
     """If `x` is a scatter that adds whole rows of floats."""
-    if x.opcode != "scatter" or not x.dtype.is_float or x.operands[1].dtype is not S32:
+    if x.opcode != "scatter" or not x.dtype.is_float or not scatters_rows(x):
         return None
-    numbers, (_, ids, values) = x.attributes.scatter_dimension_numbers, x.operands
-    batch_rank = values.rank - (x.rank - 1)
-    adds_rows = (
-        build.combiner_opcode(x.called[0]) == "add"
-        and list(numbers.scatter_dims_to_operand_dims) == list(numbers.inserted_window_dims) == [0]
-        and list(numbers.update_window_dims) == list(range(batch_rank, values.rank))
-        and values.dims[batch_rank:] == x.dims[1:]
-    )
-    if not adds_rows:
+    _, ids, values = x.operands
+    if ids.dtype is not S32 or build.combiner_opcode(x.called[0]) != "add":
         return None
     return RowUpdates(build.flatten(ids), build.reshape(values, [ids.shape.size, *x.dims[1:]]))
 

@@ -9,12 +9,13 @@ import dataclasses
 from typing import NamedTuple
 
 from lowering.hlo import build, indexing
-from lowering.hlo.dtypes import F32, DType
-from lowering.hlo.graph import Computation, Instruction, uniform_value
+from lowering.hlo.dtypes import F32, F64, DType
+from lowering.hlo.graph import Computation, Instruction, full, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import standing_for
 from lowering.passes.context import Action, Context
 from lowering.passes.row_updates import RowUpdates, joined, row_updates_of, without_duplicates
+from lowering.passes.write_order import with_reads_first
 
 _WHY_NOT = {
     "tuple": "the gradient is kept; call zero_grad() before the sync, and do not read it",
@@ -23,22 +24,29 @@ _WHY_NOT = {
 
 
 class _Sum(NamedTuple):
-    """`base` plus some rows, not yet built. No base means zeros."""
+    """`base + factor * parts`, not yet built. No base means zeros, and no factor 1."""
 
     base: Instruction | None
     parts: list[RowUpdates]
-    scatters: list[Instruction]  # where they come from
+    scatters: list[Instruction]  # where the parts come from
+    factor: Instruction | None = None
 
 
 def run(module: Module, context: Context) -> Module:
     entry = module.entry
     if not any(_dense_gradient(x) for x in entry.instructions if x.opcode == "scatter"):
         return module
-    return dataclasses.replace(module, entry=_Rewriter(entry, context).rewritten())
+    rewriter = _Rewriter(entry, context)
+    rewritten = rewriter.rewritten()
+    if not rewriter.has_applied:
+        return module
+    return dataclasses.replace(module, entry=with_reads_first(rewritten))
 
 
 def _dense_gradient(x: Instruction) -> RowUpdates | None:
-    is_from_zeros = x.opcode == "scatter" and uniform_value(x.operands[0]) == 0
+    is_from_zeros = (
+        x.opcode == "scatter" and x.dtype.bits >= 32 and uniform_value(x.operands[0]) == 0
+    )
     return row_updates_of(x) if is_from_zeros else None
 
 
@@ -53,6 +61,7 @@ class _Rewriter:
                 self._users[operand].append(x)
         self._new: dict[Instruction, Instruction] = {}
         self._sums: dict[Instruction, _Sum] = {}
+        self.has_applied = False
 
     def rewritten(self) -> Computation:
         new, entry = self._new, self._entry
@@ -70,16 +79,20 @@ class _Rewriter:
                 self._record(total, Action.NOT_OPTIMISED, f"sparse_update: {self._why_not(old)}")
             if total.base is not None:
                 # If a later sum takes these rows over, this one is never used.
-                new[old] = standing_for(old, _built(total.base, joined(total.parts)))
+                new[old] = standing_for(old, _built(total.base, total))
                 if old not in self._sums:
                     self._record(total, Action.OPTIMISED, "sparse_update")
+                    self.has_applied = True
         effects = tuple(new.get(x, x) for x in entry.effects)
         return dataclasses.replace(entry, root=new.get(entry.root, entry.root), effects=effects)
 
     def _as_sum(self, old: Instruction, x: Instruction) -> _Sum | None:
         if x.opcode == "scatter" and (updates := _dense_gradient(x)):
-            # With no fewer lookups than rows, the dense form is as quick and sums more exactly.
-            return _Sum(None, [updates], [old]) if updates.ids.dims[0] < x.dims[0] else None
+            if updates.ids.dims[0] < x.dims[0]:
+                return _Sum(None, [updates], [old])
+            reason = "sparse_update: the table has no more rows than there are lookups"
+            self._context.record(Action.NOT_OPTIMISED, old, reason)
+            return None
         if self._sums.keys().isdisjoint(old.operands):
             return None
         terms = [self._sums.get(y) or _Sum(self._new.get(y, y), [], []) for y in old.operands]
@@ -129,31 +142,45 @@ def _is_setting(x: Instruction) -> bool:
     return x.opcode in ("constant", "parameter")
 
 
+def _times(x: Instruction, factor: Instruction | None) -> Instruction:
+    return x if factor is None else x * build.convert(factor, x.dtype)
+
+
 def _scaled(total: _Sum, factor: Instruction | None) -> _Sum:
     if factor is None or uniform_value(factor) == 1:
         return total
-    parts = [
-        p._replace(values=p.values * build.convert(factor, p.values.dtype)) for p in total.parts
-    ]
-    return total._replace(base=total.base and total.base * factor, parts=parts)
+    combined = _times(build.convert(factor, total.parts[0].values.dtype), total.factor)
+    return total._replace(base=total.base and _times(total.base, factor), factor=combined)
 
 
 def _negated(total: _Sum) -> _Sum:
-    parts = [part._replace(values=-part.values) for part in total.parts]
-    return total._replace(base=total.base and -total.base, parts=parts)
+    return (
+        _scaled(total, full((), -1, F32))
+        if total.parts
+        else _Sum(total.base and -total.base, [], [])
+    )
 
 
 def _added(a: _Sum, b: _Sum) -> _Sum:
     base = a.base + b.base if a.base and b.base else a.base or b.base
-    return _Sum(base, a.parts + b.parts, a.scatters + b.scatters)
+    if not (a.parts and b.parts):
+        return (a if a.parts else b)._replace(base=base)
+    dtype = F64 if F64 in (a.parts[0].values.dtype, b.parts[0].values.dtype) else F32
+    parts = [
+        part._replace(values=_times(build.convert(part.values, dtype), total.factor))
+        for total in (a, b)
+        for part in total.parts
+    ]
+    return _Sum(base, parts, a.scatters + b.scatters)
 
 
-def _built(base: Instruction, updates: RowUpdates) -> Instruction:
-    """Duplicates are summed first, as in the dense form: a weight may be too coarse for each."""
-    ids, sums = without_duplicates(updates, base.dims[0])
+def _built(base: Instruction, total: _Sum) -> Instruction:
+    """Sums duplicates and then scales, as the dense form does, so that it rounds alike."""
+    ids, sums = without_duplicates(joined(total.parts), base.dims[0])
+    sums = _times(sums, total.factor)
     if base.dtype.bits >= 32:
         return indexing.scatter(base, [0], [ids], build.convert(sums, base.dtype), "add")
-    old = build.convert(indexing.gather(base, [0], [ids]), F32)
+    old = build.convert(indexing.gather(base, [0], [ids]), sums.dtype)
     # As bits, or XLA's CPU backend would convert the whole table to f32 and back.
     bits = DType[f"U{base.dtype.bits}"]
     new = build.bitcast(build.convert(old + sums, base.dtype), bits)

@@ -18,6 +18,7 @@ REHEARSAL = "rehearsal"
 COLLECTIVE_CHANNELS = "collective_channels"
 SPARSE_UPDATE = "sparse_update"
 COMPACT_GRADIENT = "compact_gradient"
+CPU_FORMS = "cpu_forms"
 
 
 class Switch(NamedTuple):
@@ -49,6 +50,10 @@ SWITCHES = {
     COMPACT_GRADIENT: Switch(
         "builds a large low-precision table's gradient without an f32 copy of the table",
         "with the interposer, unless the profile limits embedding backward",
+    ),
+    CPU_FORMS: Switch(
+        "gives row scatters and checks the forms that XLA's CPU backend runs fastest",
+        "with the interposer, on a CPU that rehearses nothing",
     ),
     REHEARSAL: Switch(
         "rejects what the profile's backend would reject",
@@ -99,5 +104,6 @@ def rules_for(
         COLLECTIVE_CHANNELS: interposes and on_cpu,
         SPARSE_UPDATE: scatters_freely,
         COMPACT_GRADIENT: scatters_freely,
+        CPU_FORMS: interposes and on_cpu and not profile.limits,
     }
     return chosen(alongside) | needed

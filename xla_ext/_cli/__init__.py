@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from lowering.errors import LoweringError
 from xla_ext._cli.terminal import InputError
@@ -28,6 +29,22 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--backend", metavar="NAME", help="a profile's name or a TOML file")
         return sub
 
+    run = command("run", "run unedited code, patched and downcast", reports=False)
+    audit = command("audit", "show where a program's 64-bit types come from, line by line")
+    audit.add_argument("--strict", action="store_true", help="exit 1 if it has a 64-bit tensor")
+    for sub in (run, audit):
+        sub.add_argument(
+            "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
+        )
+        sub.add_argument(
+            "program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="a script and its arguments"
+        )
+    narrow = command("narrow", "narrow an HLO or StableHLO file of up to 256 MiB and 64 levels")
+    narrow.add_argument("input", type=Path, metavar="IN", help="text, proto or bytecode")
+    narrow.add_argument(
+        "-o", dest="output", type=Path, metavar="OUT", help="default: standard output"
+    )
+    command("doctor", "check the installation, the settings and the device")
     verify = command("verify", "compare each op with JAX on this device")
     verify.add_argument("ops", nargs="*", metavar="OP", help="only these ops")
     return parser
@@ -42,4 +59,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, LoweringError, SettingError) as error:
         print(f"xla-ext {options.command}: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     return status

@@ -10,9 +10,11 @@ from typing import Any
 from tqdm import tqdm
 
 import xla_ext
+from lowering.profiles import Limit
 from xla_ext._cli import terminal
+from xla_ext._configuration import configure
 from xla_ext._report import FORMAT_VERSION
-from xla_ext._settings import require_known
+from xla_ext._settings import require_known, settings
 
 
 def main(options: argparse.Namespace) -> int:
@@ -26,9 +28,13 @@ def main(options: argparse.Namespace) -> int:
     for name in options.ops:
         require_known(name, status["ops"], f"there is no op {name!r}")
     cases = [case for case in CASES if case.op in (options.ops or status["ops"])]
+    configuration = configure(settings(), status["device"])
+    limits = [x for x in configuration.profile.limits if x.name in configuration.active]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        results = [row for case in tqdm(cases, unit="case", leave=False) for row in _check(case)]
+        results = [
+            row for case in tqdm(cases, unit="case", leave=False) for row in _check(case, limits)
+        ]
 
     passed = all(row["passed"] for row in results)
     if options.json:
@@ -39,12 +45,17 @@ def main(options: argparse.Namespace) -> int:
     return int(not passed)
 
 
-def _check(case: Any) -> list[dict[str, Any]]:
+def _check(case: Any, limits: list[Limit]) -> list[dict[str, Any]]:
     import torch
 
     from xla_ext._verify import compare
 
-    expected, allowed = compare.run_in_jax(case), compare.tolerance(torch.float32)
+    # Each embedding case runs both kernels, and a profile may have either one round.
+    is_rounded = case.op in ("embedding", "embedding_dense_backward") and any(
+        limit.op.startswith("embedding") and limit.operand != "ids" for limit in limits
+    )
+    expected = compare.run_in_jax(case)
+    allowed = compare.tolerance(torch.bfloat16 if is_rounded else torch.float32)
     rows = []
     for dtype in compare.index_dtypes_for(case):
         try:

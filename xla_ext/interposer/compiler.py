@@ -10,8 +10,8 @@ from lowering.hlo.module import Module
 from lowering.hlo.schema import ModuleProto, ModuleWithConfigProto
 from lowering.passes import run_passes
 from lowering.passes.context import Action, Context
-from lowering.passes.switches import COLLECTIVE_CHANNELS, SPLIT_ARRAYS
-from xla_ext import _dump, _warnings
+from lowering.passes.switches import COLLECTIVE_CHANNELS, CPU_FORMS, SPLIT_ARRAYS
+from xla_ext import _dump, _report, _warnings
 from xla_ext._configuration import Configuration
 from xla_ext.interposer.disguise import disguised
 from xla_ext.interposer.manifest import original_signature, write_manifest
@@ -29,6 +29,7 @@ def rewrite(configuration: Configuration, form: str, code: bytes) -> tuple[bytes
         module = run_passes(context)
         after = write_module(module)
         dump_result(after)
+    _report.record_program(context.events)
     if form == "mlir":
         after = stablehlo.from_hlo(after, like=code)
     warnings = _float64_warnings(context) if configuration.downcast else []
@@ -46,9 +47,9 @@ def disguise(form: str, code: bytes, manifest: bytes) -> bytes:
 
 def _in_this_mode(rules: frozenset[str]) -> frozenset[str]:
     if torch_xla.runtime.is_spmd():
-        # A channel would make a collective span the partitions, and nothing would make an array
-        # and its excess shard alike.
-        return rules - {COLLECTIVE_CHANNELS}
+        # A channel would make a collective span the partitions, reshapes would hinder sharding, and
+        # nothing would make an array and its excess shard alike.
+        return rules - {COLLECTIVE_CHANNELS, CPU_FORMS}
     return rules | {SPLIT_ARRAYS} if torch_xla.experimental.is_eager_mode() else rules
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from lowering.hlo import build, marks
 from lowering.hlo.dtypes import PRED, DType
 from lowering.hlo.graph import Instruction
+from lowering.passes.row_updates import scatters_rows
 from lowering.profiles import Limit
 from lowering.profiles.records import ANY_FLOAT
 
@@ -25,17 +26,6 @@ def operand_positions(x: Instruction, limit: Limit) -> list[int]:
     if limit.operand == "ids":
         return [1]
     return [n for n in range(len(x.operands)) if n != 1 or x.opcode not in ("gather", "scatter")]
-
-
-def is_row_scatter_add(x: Instruction) -> bool:
-    """Whether `x` adds whole rows into a matrix."""
-    if x.opcode != "scatter" or x.rank != 2 or build.combiner_opcode(x.called[0]) != "add":
-        return False
-    numbers = x.attributes.scatter_dimension_numbers
-    picks_rows = (
-        list(numbers.scatter_dims_to_operand_dims) == list(numbers.inserted_window_dims) == [0]
-    )
-    return picks_rows and x.operands[2].dims[-1:] == x.dims[1:]
 
 
 def _accepts(limit: Limit, dtype: DType) -> bool:
@@ -67,7 +57,7 @@ def _ops_of(x: Instruction) -> Iterator[str]:
             yield "top_k"
     if x.opcode == "scatter" and build.combiner_opcode(x.called[0]) in _ARITHMETIC:
         yield "accumulating_scatter"
-        if is_row_scatter_add(x):
+        if x.rank == 2 and scatters_rows(x) and build.combiner_opcode(x.called[0]) == "add":
             yield "row_scatter_add"
 
 

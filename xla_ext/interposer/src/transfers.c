@@ -1,4 +1,6 @@
 // Uploads and reads of 64-bit data.
+#include <sys/mman.h>
+
 #include "interposer.h"
 
 // Uploads dense, narrow `data` in place of the caller's. It may be freed on return.
@@ -37,8 +39,18 @@ static size_t narrow_bytes(const PJRT_Client_BufferFromHostBuffer_Args* args) {
   return size;
 }
 
+// Touching a large block page by page would cost more than narrowing into it.
+static void* allocate_scratch(size_t size) {
+  enum { HUGE_PAGE = 2 << 20 };
+  if (size < 4 * HUGE_PAGE) return malloc(size + 1);
+  void* block;
+  if (posix_memalign(&block, HUGE_PAGE, size)) return NULL;
+  madvise(block, size, MADV_HUGEPAGE);  // only a hint
+  return block;
+}
+
 static PJRT_Error* upload_array(PJRT_Client_BufferFromHostBuffer_Args* args) {
-  void* narrow = malloc(narrow_bytes(args) + 1);
+  void* narrow = allocate_scratch(narrow_bytes(args));
   PJRT_Error* error = narrow ? narrow_elements(args, narrow) : out_of_memory();
   if (!error) error = upload(args, narrow, &args->buffer, &args->done_with_host_buffer);
   free(narrow);

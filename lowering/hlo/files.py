@@ -1,0 +1,82 @@
+"""Programs as files hold them: told apart by content, and written back in the same form."""
+
+import enum
+import re
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from lowering.errors import LoweringError
+from lowering.hlo import stablehlo
+from lowering.hlo.codec import read_module
+from lowering.hlo.graph import Computation
+from lowering.hlo.module import Module
+from lowering.hlo.schema import DumpProto
+
+DEEPEST_NESTING = 64
+
+_COMMENTS = rb"(?:\xef\xbb\xbf)?(?:\s|//[^\n]*\n)*+"
+_HLO_TEXT = re.compile(_COMMENTS + rb"(HloModule|ENTRY)\b")
+_MLIR_TEXT = re.compile(_COMMENTS + rb"(module|func\.func|\"builtin\.module\"|#\w+ =)")
+
+
+class Form(enum.StrEnum):
+    HLO_TEXT = "HLO text"
+    HLO_PROTO = "HLO proto"
+    HLO_DUMP = "HLO proto from a dump"
+    STABLEHLO_TEXT = "StableHLO text"
+    STABLEHLO_BYTECODE = "StableHLO bytecode"
+
+
+def read_file(data: bytes) -> tuple[Form, Module]:
+    if data.startswith(stablehlo.BYTECODE_MAGIC):
+        form, module = Form.STABLEHLO_BYTECODE, read_module(stablehlo.to_hlo(data))
+    elif _HLO_TEXT.match(data):
+        form, module = Form.HLO_TEXT, read_module(stablehlo.parse_hlo_text(_text(data)))
+    elif _MLIR_TEXT.match(data):
+        form, module = Form.STABLEHLO_TEXT, read_module(stablehlo.to_hlo(_text(data)))
+    else:
+        form, module = _read_proto(data)
+    depth: dict[Computation, int] = {}
+    for computation in module.entry.with_callees():
+        depth[computation] = 1 + max((depth[callee] for callee in computation.callees), default=0)
+    _require_shallow(depth[module.entry])
+    return form, module
+
+
+def write_file(form: Form, module: bytes, original: bytes) -> bytes:
+    match form:
+        case Form.HLO_TEXT:
+            return stablehlo.print_hlo_text(module)
+        case Form.HLO_PROTO:
+            return module
+        case Form.HLO_DUMP:
+            return bytes(DumpProto(hlo_module=module).SerializeToString())
+    return stablehlo.from_hlo(module, like=original)
+
+
+def _read_proto(data: bytes) -> tuple[Form, Module]:
+    for form in (Form.HLO_PROTO, Form.HLO_DUMP):
+        try:
+            return form, read_module(
+                data if form is Form.HLO_PROTO else DumpProto.FromString(data).hlo_module
+            )
+        except RecursionError:
+            _require_shallow(DEEPEST_NESTING + 1)
+        except (LoweringError, DecodeError):
+            continue
+    raise LoweringError("it is not HLO (text or proto) or StableHLO (text or bytecode)")
+
+
+def _text(data: bytes) -> bytes:
+    """XLA's parsers recurse, and would overflow the stack."""
+    characters = np.frombuffer(data, np.uint8)
+    brackets = characters[np.isin(characters, list(b"([{)]}"))]
+    steps = np.where(np.isin(brackets, list(b"([{")), 1, -1)
+    _require_shallow(int(steps.cumsum().max(initial=0)))
+    return data.removeprefix(b"\xef\xbb\xbf")
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > DEEPEST_NESTING:
+        raise LoweringError(f"it nests more than {DEEPEST_NESTING} levels deep, which is the limit")

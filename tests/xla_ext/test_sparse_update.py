@@ -1,0 +1,166 @@
+"""sparse_update and compact_gradient: the same results as the dense form, without its memory."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_xla
+
+import xla_ext
+from tests import support
+from tests.support import assert_same, ramp
+
+ROWS, WIDTH = 212, 4
+IDS = torch.tensor([[7, 211, 7], [0, 7, 100]])
+
+
+def tied(weight, ids):
+    return F.embedding(ids, weight) @ weight.T
+
+
+LOOKUPS = {
+    "embedding": lambda w, i: F.embedding(i, w, padding_idx=100),
+    "embedding_bag": lambda w, i: F.embedding_bag(i, w, mode="mean"),
+    "embedding_bag max": lambda w, i: F.embedding_bag(i, w, mode="max"),
+    "index": lambda w, i: w[i - ROWS],
+    "index_select": lambda w, i: w.index_select(0, i[0]),
+    "several": lambda w, i: F.embedding(i, w) * w[i.flip(0)] - w.index_select(0, i[1]),
+    "tied": tied,
+}
+
+
+def train(
+    name, device, dtype=torch.float32, batches=1, keep_gradient=False, shard=False, **options
+):
+    """The weights after two steps, and the last loss."""
+    weight = (ramp(ROWS, WIDTH, dtype=dtype) / 32).to(device).requires_grad_()
+    if shard:
+        import torch_xla.distributed.spmd as xs
+
+        xs.mark_sharding(weight, xs.Mesh(range(4), (4,), ("rows",)), ("rows", None))
+    optimizer = options.pop("optimizer", torch.optim.SGD)([weight], lr=2**-6, **options)
+    for _ in range(2):
+        optimizer.zero_grad()
+        for batch in range(batches):
+            loss = LOOKUPS[name](weight, IDS.roll(batch).to(device)).square().mean()
+            loss.backward()
+        optimizer.step()
+        if not keep_gradient:
+            optimizer.zero_grad()
+        loss = loss.detach()
+        torch_xla.sync()
+    return support.to_cpu((weight, loss))
+
+
+def observed(name, options):
+    """The results; how many table-sized arrays of zeros were built; what the report says."""
+    xla_ext.report(clear=True)
+    with support.compiled_programs() as programs:
+        results = train(name, "xla", **options)
+    zeros = len(re.findall(rf"f32\[{ROWS},{WIDTH}\]\S* scatter\(%broadcast", "".join(programs)))
+    notes = {(row["action"], row["detail"]) for row in xla_ext.report()["events"]}
+    return results, zeros, {note for note in notes if "sparse_update" in note[1]}
+
+
+APPLIED = {("optimised", "sparse_update")}
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+@pytest.mark.parametrize(
+    "options", [{}, {"batches": 2, "maximize": True}], ids=["sgd", "accumulated"]
+)
+def test_plain_sgd_builds_no_dense_gradient(device, name, options):
+    results, zeros, notes = observed(name, options)
+    assert_same(results, train(name, "cpu", **options))
+    assert (zeros, notes) == (0, APPLIED)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"momentum": 0.9}, "the gradient is kept"),
+        ({"keep_gradient": True}, "zero_grad"),
+        ({"optimizer": torch.optim.Adam}, "multiplied by more than a scalar"),
+    ],
+)
+def test_it_does_not_apply_where_the_gradient_is_needed_and_says_why(device, options, reason):
+    results, zeros, notes = observed("embedding", dict(options))
+    assert_same(results, train("embedding", "cpu", **options))
+    assert zeros
+    assert any(action == "not optimised" and reason in detail for action, detail in notes)
+
+
+def test_weight_decay_reaches_every_row(device):
+    options = {"weight_decay": 0.5}
+    assert_same(observed("embedding", options)[0], train("embedding", "cpu", **options))
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({"XLA_EXT_ENABLE": "sparse_update"}, {}),
+        ({"XLA_EXT_DOWNCAST": "1", **support.SPMD}, {"shard": True}),
+    ],
+    ids=["without downcast", "sharded"],
+)
+def test_other_settings(settings, options):
+    results, zeros, notes = support.in_new_process(observed, "several", options, **settings)
+    assert_same(results, train("several", "cpu"))
+    assert (zeros, notes) == (0, APPLIED)
+
+
+def test_it_is_off_where_the_scatter_is_bf16_only():
+    from xla_ext._configuration import configure
+    from xla_ext._settings import Settings
+
+    assert configure(Settings(), "NEURON").rules["sparse_update"]
+    assert not configure(Settings(), "TT").rules["sparse_update"]
+
+
+@pytest.mark.parametrize(("dtype", "rate"), [(torch.bfloat16, 2**-12), (torch.float32, 2**-28)])
+def test_repeats_too_small_to_move_a_weight_alone_do_so_together(device, dtype, rate):
+    weight = torch.ones(5000, 2, dtype=dtype).to(device).requires_grad_()
+    optimizer = torch.optim.SGD([weight], lr=rate)
+    xla_ext.report(clear=True)
+    F.embedding(torch.tensor([4999] * 1024 + [3]).to(device), weight).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    assert weight[[4999, 3, 4], 0].tolist() == [1 - 1024 * rate, 1, 1]
+    assert any(row["detail"] == "sparse_update" for row in xla_ext.report()["events"])
+
+
+def test_a_factor_that_is_nan_reaches_every_row(device):
+    weight = torch.ones(9, 2).to(device).requires_grad_()
+    (gradient,) = torch.autograd.grad(
+        F.embedding(torch.tensor([1]).to(device), weight).sum(), weight
+    )
+    assert (weight + gradient * (-weight[0, 0]).sqrt()).isnan().all().item()
+
+
+def test_the_table_is_not_copied_although_the_step_also_reads_it(device):
+    from tests.conftest import DUMP
+
+    weight = torch.zeros(3001, 8).to(device).requires_grad_()
+    optimizer = torch.optim.SGD([weight], lr=0.5)
+    found = F.embedding(IDS.to(device), weight)
+    found.sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    torch_xla.sync()
+    compiled = "".join(path.read_text() for path in DUMP.glob("*cpu_after_optimizations.txt"))
+    assert re.search(r"f32\[3001,8\]\S* scatter", compiled)
+    assert not re.search(r"f32\[3001,8\]\S* (copy|broadcast)", compiled)
+    assert (found.abs().sum().item(), weight[7, 0].item()) == (0, -1.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_large_low_precision_gradient_needs_no_f32_table(device, dtype):
+    ids = torch.tensor([1999] * 1200 + [0, 5, 0], dtype=torch.int32).to(device)
+    with support.compiled_programs() as programs:
+        ones = torch.ones(1203, 3, dtype=dtype).to(device)
+        gradient = xla_ext.ops.embedding_dense_backward(ones, ids, 2000, padding_idx=5).cpu()
+    assert "f32[2000,3]" not in programs[0]
+    expected = torch.zeros(2000, 3, dtype=dtype)
+    expected[0], expected[1999] = 2, 1200
+    assert_same(gradient, expected)

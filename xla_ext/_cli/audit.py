@@ -1,0 +1,80 @@
+"""`xla-ext audit`: where a program's 64-bit types come from, by source line and torch op."""
+
+import argparse
+import atexit
+import collections
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from lowering.hlo.origins import Origin
+from lowering.passes.context import Action, Event
+from xla_ext import _report
+from xla_ext._cli import run, terminal
+
+_FOLDER_VARIABLE = "_XLA_EXT_AUDIT"  # the startup hook looks for it too
+
+
+def main(options: argparse.Namespace) -> int:
+    command, environment = run.python_command(options), run.patched_environment()
+    events: collections.Counter[Event] = collections.Counter()
+    programs = 0
+    with tempfile.TemporaryDirectory() as folder:
+        environment |= {_FOLDER_VARIABLE: folder, "XLA_HLO_DEBUG": "1"}
+        # A cached program would not pass through the passes.
+        environment.pop("XLA_PERSISTENT_CACHE_PATH", None)
+        output = sys.stderr if options.json else None
+        status = subprocess.run(command, env=environment, stdout=output, check=False).returncode
+        for path in Path(folder).glob("*.json"):
+            part = json.loads(path.read_text())
+            programs += part["programs"]
+            for row in part["events"]:
+                origin = Origin(row["op"], row["line"])
+                events[Event(Action(row["action"]), row["opcode"], origin, row["detail"])] += row[
+                    "count"
+                ]
+    report = _report.as_report(events, programs)
+    if options.json:
+        terminal.print_json(report)
+    else:
+        _print_table(report)
+    if status:
+        print(f"xla-ext audit: the script ended with status {status}", file=sys.stderr)
+        return status if status > 0 else 128 - status
+    return int(options.strict and any(event.action is Action.BROUGHT for event in events))
+
+
+def report_at_exit() -> None:
+    """Runs in each of the script's processes."""
+    folder = Path(os.environ[_FOLDER_VARIABLE])
+    _report.track_fallback_lines(folder / f"{os.getpid()}.frames")
+    atexit.register(
+        lambda: (folder / f"{os.getpid()}.json").write_text(json.dumps(_report.report()))
+    )
+
+
+def _print_table(report: dict[str, Any]) -> None:
+    places: dict[tuple[str, str], collections.Counter[str]] = {}
+    for row in report["events"]:
+        counts = places.setdefault((row["line"], row["op"]), collections.Counter())
+        is_explained = row["action"] in (Action.CAST, Action.CHECKED, Action.NOT_OPTIMISED)
+        counts[f"{row['action']} ({row['detail']})" if is_explained else row["action"]] += row[
+            "count"
+        ]
+    print(f"\n{report['programs']} programs compiled. Counts are of HLO instructions, or of calls.")
+    if not places:
+        print("No 64-bit type, cast or fallback was found.")
+        return
+    rows = [
+        (_short(line) or "-", op or "-", ", ".join(f"{n} {what}" for what, n in counts.items()))
+        for (line, op), counts in places.items()
+    ]
+    terminal.print_table([("line", "op", "what happened"), *rows])
+
+
+def _short(line: str) -> str:
+    return line.removeprefix(f"{Path.cwd()}{os.sep}").rpartition(f"site-packages{os.sep}")[2]

@@ -1,0 +1,100 @@
+"""`xla-ext doctor`: versions, settings, known traps, and a small end-to-end run."""
+
+import argparse
+import json
+import platform
+import subprocess
+import sys
+import sysconfig
+from typing import Any
+
+from xla_ext import _environment
+from xla_ext._cli import terminal
+from xla_ext._report import FORMAT_VERSION
+from xla_ext._version import __version__
+
+_PACKAGES = ("torch", "torch_xla", "xla-cpu-pjrt", "protobuf", "numpy", "jax", "jaxlib")
+_SECONDS = 600
+
+# In a process of its own, because a broken installation may crash it.
+_TRIAL = """
+import json, torch, xla_ext
+print(json.dumps(xla_ext.status()), flush=True)
+table = torch.arange(8.0).view(4, 2).to("xla").requires_grad_()
+ids = torch.tensor([3, 50_000, 2_000_000_001]).to("xla") * 1_000_003 % 4
+torch.nn.functional.embedding(ids, table).sum().backward()
+found = ids.tolist(), table.grad[:, 0].tolist()
+if found != ([1, 0, 3], [1, 1, 0, 1]):
+    raise SystemExit(f"the device computed {found}, which is wrong; run 'xla-ext verify'")
+"""
+
+
+def main(options: argparse.Namespace) -> int:
+    versions = {package: _environment.installed_version(package) for package in _PACKAGES}
+    status, trial_problem = _trial()
+    problems = {
+        "versions": _environment.version_problem({p: versions[p] for p in ("torch", "torch_xla")}),
+        "XLA_USE_32BIT_LONG": _environment.stock_flag_problem(),
+        "end-to-end run": trial_problem,
+    }
+    versions = {"xla-ext": __version__, "python": platform.python_version(), **versions}
+    if options.json:
+        report = {
+            "format": FORMAT_VERSION,
+            "versions": versions,
+            "status": status,
+            "problems": problems,
+        }
+        terminal.print_json(report)
+    else:
+        _print(versions, status, problems)
+    return int(any(problems.values()))
+
+
+def _trial() -> tuple[dict[str, Any] | None, str | None]:
+    try:
+        result = subprocess.run(
+            [sys.executable, "-c", _TRIAL],
+            capture_output=True,
+            text=True,
+            timeout=_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return None, f"no answer in {_SECONDS} s; check that no other process holds the device"
+    lines = [line for line in result.stdout.splitlines() if line.startswith('{"version"')]
+    status = json.loads(lines[0]) if lines else None
+    if not result.returncode:
+        return status, None
+    error = (result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"])[
+        -1
+    ]
+    return status, error + _remedy(error)
+
+
+def _remedy(error: str) -> str:
+    if "libpython" in error:
+        folder = sysconfig.get_config_var("LIBDIR")
+        return (
+            f". torch_xla needs Python's shared library: add its folder (likely {folder}) to "
+            "LD_LIBRARY_PATH, or install it, as with 'apt install libpython3-dev'."
+        )
+    if "undefined symbol" in error:
+        return ". torch and torch_xla are of different builds; reinstall both at the same version."
+    return ""
+
+
+def _print(
+    versions: dict[str, Any], status: dict[str, Any] | None, problems: dict[str, Any]
+) -> None:
+    rows = [(name, version or "not installed") for name, version in versions.items()]
+    if status:
+        rows += [("device", status["device"]), ("profile", status["backend"])]
+        rows += [(name, "on" if status[name] else "off") for name in ("downcast", "interposer")]
+        for kind in ("ops", "rules"):
+            rows.append(
+                (kind, ", ".join(n for n, is_on in status[kind].items() if is_on) or "none")
+            )
+    for name, problem in problems.items():
+        rows.append((name, terminal.verdict(not problem) + (f": {problem}" if problem else "")))
+    terminal.print_table(rows)
