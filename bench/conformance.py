@@ -49,7 +49,7 @@ class Outcome(enum.StrEnum):
 
 class _RandomnessWatch(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.saw_randomness = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

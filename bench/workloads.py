@@ -224,9 +224,9 @@ def workloads(quick: bool) -> list[Any]:
     forms: list[dict[str, Any]] = [{"dtype": "bfloat16"}, {"distribution": "zipf"}]
     forms += [] if quick else [{"ids": "int32"}, {"ids": "uint32"}]
     chosen: list[Any] = []
-    for kind in ({}, {"backward_only": True}):
-        chosen += [Embedding(*table, **kind) for table in tables]  # type: ignore[arg-type]
-        chosen += [Embedding(*large, **kind | form) for form in forms]
+    for backward_only in (False, True):
+        chosen += [Embedding(*table, backward_only=backward_only) for table in tables]
+        chosen += [Embedding(*large, backward_only=backward_only, **form) for form in forms]
     chosen += [] if quick else [Embedding(*bert, "bfloat16", backward_only=True)]
     chosen.append(Embedding(*large, bags=True))
     chosen += map(IndexOp, ["gather", "index_add"] if quick else INDEX_OPS)

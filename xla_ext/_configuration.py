@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from lowering import profiles
 from lowering.passes import switches
 from xla_ext._settings import SettingError, Settings, require_known
-from xla_ext._version import __version__
 
 
 @dataclass(frozen=True)
@@ -25,11 +24,6 @@ class Configuration:
         return frozenset(
             n for n, on in (self.rules | {switches.DOWNCAST: self.downcast}).items() if on
         )
-
-    @property
-    def cache_tag(self) -> str:
-        """Everything that a rewritten program depends on, besides the original."""
-        return f"xla-ext {__version__} {sorted(self.active)} {self.profile}"
 
 
 def configure(settings: Settings, device: str) -> Configuration:

@@ -144,6 +144,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "entry_computation_name": (2, "string"),
         "computations": (3, "*Computation"),
         "host_program_shape": (4, "ProgramShape"),
+        "id": (5, "int64"),
         "entry_computation_id": (6, "int64"),
         "schedule": (7, "?bytes"),
         "input_output_alias": (8, "Aliases"),

@@ -8,7 +8,7 @@ import collections
 import dataclasses
 from typing import NamedTuple
 
-from lowering.hlo import build, indexing
+from lowering.hlo import build, indexing, marks
 from lowering.hlo.dtypes import F32, F64, DType
 from lowering.hlo.graph import Computation, Instruction, full, uniform_value
 from lowering.hlo.module import Module
@@ -90,8 +90,9 @@ class _Rewriter:
         if x.opcode == "scatter" and (updates := _dense_gradient(x)):
             if updates.ids.dims[0] < x.dims[0]:
                 return _Sum(None, [updates], [old])
-            reason = "sparse_update: the table has no more rows than there are lookups"
-            self._context.record(Action.NOT_OPTIMISED, old, reason)
+            if marks.mark_of(x, marks.OP):  # others are ordinary sums, such as a bag's
+                reason = "sparse_update: the table has no more rows than there are lookups"
+                self._context.record(Action.NOT_OPTIMISED, old, reason)
             return None
         if self._sums.keys().isdisjoint(old.operands):
             return None

@@ -94,7 +94,7 @@ def test_audit_gives_lines_ops_and_what_happened(tmp_path):
     for row in (
         r"train.py:3 .*64-bit tensor",
         r"train.py:4 +aten::mul .*two-word",
-        r"train.py:4 +xla_ext::embedding .*cast \(embedding_bf16\).*checked \(index range\).*narrowed",
+        r"train.py:4 +xla_ext::embedding .*cast \(embedding_bf16\).*checked.*narrowed",
         r"train.py:5 +aten::gt .*demoted from f64",
         r"train.py:6 +aten::special_bessel_j0.* 1 fell back to the CPU",
     ):

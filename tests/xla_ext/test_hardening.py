@@ -28,7 +28,7 @@ def test_launch_with_collectives_and_loaders(tmp_path):
 
         def main(index):
             device = torch_xla.device()
-            loader = torch.utils.data.DataLoader(torch.arange(8) + index, batch_size=4, num_workers=1)
+            loader = torch.utils.data.DataLoader(torch.arange(8) + index, 4, num_workers=1)
             total = torch.zeros(4, dtype=torch.int64).to(device)
             for batch in MpDeviceLoader(loader, device):
                 total += xm.all_reduce("sum", batch)
@@ -108,7 +108,9 @@ def test_ctrl_c_in_a_pass_comes_after_the_compile_and_loses_nothing():
             passes.PASSES = working
             print("interrupted", weights.tolist())
     """
-    assert output_of(run(script)) == "interrupted [3, 6]"
+    result = run(script)
+    assert output_of(result) == "interrupted [3, 6]"
+    assert "Traceback" not in result.stderr
 
 
 def test_exit_with_work_and_a_failed_check_in_flight():
@@ -128,24 +130,27 @@ def test_the_persistent_cache_keeps_checks_and_never_serves_other_settings(tmp_p
     script = """
         import os, sys, torch, torch_xla
         if os.environ["XLA_EXT_DOWNCAST"]:
-            import xla_ext._version
-        if len(sys.argv) > 2:
-            sys.modules["xla_ext._configuration"].__version__ = sys.argv[2]
-        from torch_xla.debug import metrics
-
+            import xla_ext
         torch_xla.runtime.initialize_cache(sys.argv[1])
         try:
-            result = (torch.tensor([2**30]).to("xla") * 5).tolist()
+            print((torch.tensor([2**30]).to("xla") * 5).tolist())
         except RuntimeError as error:
-            result = "does not fit 32 bits" in str(error)
-        print(result, "warm" if metrics.metric_data("CompileTime") is None else "cold")
+            print("does not fit 32 bits" in str(error))
     """
-    assert output_of(run(script, tmp_path)) == "True cold"
-    assert output_of(run(script, tmp_path)) == "True warm"
-    assert output_of(run(script, tmp_path, "99.0")) == "True cold"
-    assert output_of(run(script, tmp_path, XLA_EXT_DISABLE="overflow_check")) == f"[{2**30}] cold"
-    assert output_of(run(script, tmp_path, XLA_EXT_DOWNCAST="")) == f"[{5 * 2**30}] cold"
-    assert output_of(run(script, tmp_path)).startswith("True")
+    cache, dump = tmp_path / "cache", tmp_path / "dump"
+
+    def start(**settings):
+        output = output_of(run(script, cache, XLA_FLAGS=xla_dump.flags(dump), **settings))
+        return output, "cold" if xla_dump.take_programs(dump) else "warm"
+
+    assert start() == ("True", "cold")
+    assert start() == ("True", "warm")
+    (entry,) = cache.glob("xla-ext-*")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert start() == ("True", "cold")
+    assert start(XLA_EXT_DISABLE="overflow_check") == (f"[{2**30}]", "cold")
+    assert start(XLA_EXT_DOWNCAST="") == (f"[{5 * 2**30}]", "cold")
+    assert start() == ("True", "warm")
 
 
 def test_checkpoints_are_ordinary_int64_both_ways(device, tmp_path):
@@ -153,12 +158,13 @@ def test_checkpoints_are_ordinary_int64_both_ways(device, tmp_path):
     moved = {name: x.to(device) + 0 for name, x in state.items()}
     torch.save(moved, tmp_path / "torch.pt")
     xm.save(moved, str(tmp_path / "xm.pt"))
-    safetensors.torch.save_file(moved, tmp_path / "ours.safetensors")
+    safetensors.torch.save_file(support.to_cpu(moved), tmp_path / "ours.safetensors")
     script = """
         import os, sys, torch, torch_xla, safetensors.torch as st
         os.chdir(sys.argv[1])
-        loaded = [torch.load(n, "cpu") for n in ("torch.pt", "xm.pt")] + [st.load_file("ours.safetensors")]
-        print(*{str({name: (x.dtype, x.tolist()) for name, x in sorted(s.items())}) for s in loaded})
+        loaded = [torch.load("torch.pt", "cpu"), torch.load("xm.pt")]
+        loaded.append(st.load_file("ours.safetensors"))
+        print(*{str({k: (x.dtype, x.tolist()) for k, x in sorted(s.items())}) for s in loaded})
         torch.save({name: x.to("xla") + 0 for name, x in loaded[0].items()}, "stock.pt")
     """
     expected = {name: (torch.int64, x.tolist()) for name, x in state.items()}
@@ -201,11 +207,10 @@ def test_scan_carries_wide_values_gradients_and_checks(device):
 
 def test_while_loop_carries_wide_values(device):
     from torch._higher_order_ops.while_loop import while_loop
-    from torch_xla.experimental import fori_loop  # noqa: F401  (registers the XLA kernel)
 
-    start = torch.tensor(0).to(device), torch.tensor([1, -3]).to(device)
-    steps, powers = while_loop(lambda n, x: n < 40, lambda n, x: (n + 1, x + x), start)
-    assert (steps.item(), (powers >> 38).tolist()) == (40, [4, -12])
+    start = torch.tensor(40).to(device), torch.tensor([1, -3]).to(device)
+    steps, powers = while_loop(lambda n, x: n > 0, lambda n, x: (n - 1, x + x), start)
+    assert (steps.item(), (powers >> 38).tolist()) == (0, [4, -12])
 
 
 def test_the_trainer_on_an_unedited_script(tmp_path):
@@ -280,7 +285,7 @@ def test_strided_uploads(tmp_path):
         #include "interposer.h"
         Setup setup;
         PJRT_Api real;
-        static void show(int64_t* data, int64_t rows, int64_t columns, int64_t down, int64_t across) {
+        static void show(int64_t* data, int rows, int columns, int down, int across) {
           int32_t out[6];
           PJRT_Error* error = narrow_elements(
               &ARGS(PJRT_Client_BufferFromHostBuffer, .data = data, .type = PJRT_Buffer_Type_S64,

@@ -80,7 +80,7 @@ def test_plain_sgd_builds_no_dense_gradient(device, name, options):
     ("options", "reason"),
     [
         ({"momentum": 0.9}, "the gradient is kept"),
-        ({"keep_gradient": True}, "zero_grad"),
+        ({"keep_gradient": True, "batches": 2}, "zero_grad"),
         ({"optimizer": torch.optim.Adam}, "multiplied by more than a scalar"),
     ],
 )

@@ -4,17 +4,19 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import os
 import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
 from typing import Any
 
 from lowering.errors import LoweringError
 from xla_ext import _warnings
 from xla_ext._configuration import Configuration
-from xla_ext.interposer import compiler
+from xla_ext.interposer import compiler, executables
 
 # Numbered as Notice in the header.
 _NOTICES = {1: _warnings.FLOAT64, 2: _warnings.INFINITE}
@@ -40,21 +42,31 @@ class _Program(ctypes.Structure):
 
 
 class _Answer(ctypes.Structure):
-    _fields_ = (("code", _Bytes), ("manifest", _Bytes), ("error", _Bytes), ("interrupted", c_bool))
+    _fields_ = (
+        ("code", _Bytes),
+        ("manifest", _Bytes),
+        ("error", _Bytes),
+        ("cached", _Bytes),
+        ("cache_entry", _Bytes),
+        ("interrupted", c_bool),
+    )
 
 
-_Rewrite = CFUNCTYPE(None, POINTER(_Program), POINTER(_Answer))
-_Disguise = CFUNCTYPE(None, POINTER(_Program), POINTER(_Bytes), POINTER(_Answer))
+# Given a program and its compile options, or a compiled program and its manifest.
+_OnProgram = CFUNCTYPE(None, POINTER(_Program), POINTER(_Bytes), POINTER(_Answer))
+_Store = CFUNCTYPE(None, POINTER(_Bytes), POINTER(_Answer))
+_Query = CFUNCTYPE(c_int)
 _Notice = CFUNCTYPE(c_int, c_void_p)
 
 
 class _Setup(ctypes.Structure):
     _fields_ = (
         ("library_path", c_char_p),
-        ("cache_tag", c_char_p),
         ("narrows_buffers", c_bool),
-        ("rewrite", _Rewrite),
-        ("disguise", _Disguise),
+        ("rewrite", _OnProgram),
+        ("disguise", _OnProgram),
+        ("store", _Store),
+        ("take_interrupt", _Query),
         ("defer", c_void_p),
         ("notice", _Notice),
     )
@@ -82,10 +94,12 @@ def wrap(plugin_path: str, configuration: Configuration) -> None:
     """Makes the library stand for the plugin at `plugin_path`, or fail to start, saying why."""
     setup = _Setup(
         plugin_path.encode(),
-        configuration.cache_tag.encode(),
         configuration.downcast,
-        _Rewrite(functools.partial(_rewrite, configuration)),
-        _Disguise(_disguise),
+        _OnProgram(functools.partial(_rewrite, plugin_path, configuration)),
+        _OnProgram(_disguise),
+        _Store(_store),
+        # Through a callback, which takes the GIL but runs no bytecode that the signal could stop.
+        _Query(ctypes.pythonapi.PyOS_InterruptOccurred),
         ctypes.cast(ctypes.pythonapi.Py_AddPendingCall, c_void_p),
         _Notice(_give_notice),
     )
@@ -102,12 +116,19 @@ def refuse(reason: str) -> None:
     _library().xla_ext_refuse(reason.encode())
 
 
-def _rewrite(configuration: Configuration, program: Any, answer: Any) -> None:
+def _rewrite(
+    plugin: str, configuration: Configuration, program: Any, options: Any, answer: Any
+) -> None:
     with _answering(answer[0]):
         form, code = program[0].format.read().decode(), program[0].code.read()
         code, manifest, warnings = compiler.rewrite(configuration, form, code)
         answer[0].manifest.fill(manifest)
         answer[0].code.fill(code)
+        if entry := executables.entry_for(plugin, form, code, options[0].read()):
+            if cached := executables.load(entry):
+                answer[0].cached.fill(cached)
+            if executables.is_writable():
+                answer[0].cache_entry.fill(os.fsencode(entry))
         for notice, message in _NOTICES.items():
             if message in warnings:
                 _give_notice(notice)
@@ -117,6 +138,11 @@ def _disguise(program: Any, manifest: Any, answer: Any) -> None:
     with _answering(answer[0]):
         form, code = program[0].format.read().decode(), program[0].code.read()
         answer[0].code.fill(compiler.disguise(form, code, manifest[0].read()))
+
+
+def _store(executable: Any, answer: Any) -> None:
+    with _answering(answer[0]):
+        executables.store(Path(os.fsdecode(answer[0].cache_entry.read())), executable[0].read())
 
 
 def _give_notice(notice: int) -> int:

@@ -14,7 +14,7 @@ from _xla_ext_inherited import CPU_ALIAS
 from xla_ext import _dump, _environment
 from xla_ext._configuration import Configuration, configure
 from xla_ext._settings import SettingError, Settings
-from xla_ext.interposer import library
+from xla_ext.interposer import library, placeholders
 
 _register_in_runtime = torch_xla._XLAC._register_pjrt_plugin
 # The runtime holds only the C++ half of a plugin.
@@ -27,7 +27,7 @@ def device_type() -> str:
 
 def install(settings: Settings) -> None:
     if configure(settings, device_type()).needs_interposer:
-        _check_preconditions(configure(settings, device_type()))
+        _prepare(configure(settings, device_type()))
         plugins.use_dynamic_plugins()
     if torch_xla._XLAC._xla_runtime_is_initialized():
         return
@@ -48,7 +48,8 @@ def install(settings: Settings) -> None:
         register(CPU_ALIAS, _CpuPlugin())
 
 
-def _check_preconditions(configuration: Configuration) -> None:
+def _prepare(configuration: Configuration) -> None:
+    """Runs at the import, for a clear error, and again for the device that does start."""
     if torch_xla._XLAC._xla_runtime_is_initialized():
         raise RuntimeError(
             "xla_ext was imported after the XLA device had started, too late to rewrite its "
@@ -57,6 +58,8 @@ def _check_preconditions(configuration: Configuration) -> None:
     if configuration.downcast and (problem := _environment.stock_flag_problem()):
         raise SettingError(problem)
     library.library_path()
+    if configuration.downcast:
+        placeholders.install()
     if configuration.settings.dump:
         _dump.prepare(configuration.settings.dump)
 
@@ -70,7 +73,7 @@ class _Interposed(plugins.DevicePlugin):
         """The runtime asks for this once, as the device starts."""
         try:
             path = os.fspath(self._plugin.library_path())
-            _check_preconditions(self._configuration)
+            _prepare(self._configuration)
             library.wrap(path, self._configuration)
         except Exception as error:
             library.refuse(f"the device cannot start: {error}")

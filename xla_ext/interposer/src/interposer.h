@@ -27,15 +27,18 @@ typedef struct {
   Bytes code;
   Bytes manifest;
   Bytes error;
+  Bytes cached;       // a serialized executable of `code`, if there is one
+  Bytes cache_entry;  // filled if Python wants one to be stored
   bool interrupted;  // Ctrl-C came meanwhile, and is to be delivered after the call
 } Answer;
 
 typedef struct {
   const char* library_path;
-  const char* cache_tag;  // names all that shapes a rewritten program
   bool narrows_buffers;
-  void (*rewrite)(const PJRT_Program* program, Answer* answer);
+  void (*rewrite)(const PJRT_Program* program, const Bytes* options, Answer* answer);
   void (*disguise)(const PJRT_Program* optimized, const Bytes* manifest, Answer* answer);
+  void (*store)(const Bytes* executable, Answer* answer);
+  int (*take_interrupt)(void);  // PyOS_InterruptOccurred
   // Py_AddPendingCall, which needs no GIL, and what it should call with a Notice.
   int (*defer)(int (*function)(void*), void* argument);
   int (*notice)(void* notice);
@@ -47,6 +50,8 @@ extern PJRT_Api real;  // entries that the wrapped plugin lacks are NULL
 
 // Copies a PJRT struct of any age into a zeroed one of the size that this header knows.
 void copy_padded(void* padded, size_t known_size, const void* original);
+// Takes a pending Ctrl-C, which would end the next call to Python before its first line.
+void hold_interrupt(Answer* answer);
 void destroy_buffer(PJRT_Buffer* buffer);
 void destroy_event(PJRT_Event* event);
 
@@ -164,8 +169,6 @@ PJRT_Compile compile_ahead_of_time;
 // ---- programs.c
 
 Manifest* manifest_of(const void* executable);
-// Takes `manifest`, and destroys the executable if it fails.
-PJRT_Error* track_loaded(PJRT_LoadedExecutable* executable, Manifest* manifest);
 PJRT_Client_Compile client_compile;
 PJRT_LoadedExecutable_Destroy loaded_destroy;
 PJRT_LoadedExecutable_GetExecutable loaded_get_executable;
@@ -179,6 +182,8 @@ PJRT_Executable_OutputMemoryKinds executable_output_memory_kinds;
 // ---- execute.c, cache.c
 
 PJRT_LoadedExecutable_Execute loaded_execute;
+bool load_cached(PJRT_Client_Compile_Args* args, const Bytes* serialized);
+void store_cached(PJRT_LoadedExecutable* loaded, Answer* answer);
 PJRT_Executable_Serialize executable_serialize;
 PJRT_Executable_DeserializeAndLoad executable_deserialize;
 

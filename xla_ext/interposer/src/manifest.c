@@ -1,4 +1,4 @@
-// Reads what manifest.py writes. A manifest may come from a cache file, so it is validated.
+// Reads what manifest.py writes. It is validated, because its numbers become array indices.
 #include "interposer.h"
 
 typedef struct {

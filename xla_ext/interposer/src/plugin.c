@@ -20,6 +20,8 @@ void copy_padded(void* padded, size_t known_size, const void* original) {
   *(size_t*)padded = known_size;
 }
 
+void hold_interrupt(Answer* answer) { answer->interrupted |= setup.take_interrupt(); }
+
 void destroy_buffer(PJRT_Buffer* buffer) {
   if (buffer) discard(CALL(PJRT_Buffer_Destroy, .buffer = buffer));
 }
@@ -48,6 +50,7 @@ static const char* missing_entry(void) {
   REQUIRE(PJRT_Client_BufferFromHostBuffer);
   REQUIRE(PJRT_Executable_Destroy);
   REQUIRE(PJRT_LoadedExecutable_Destroy);
+  REQUIRE(PJRT_LoadedExecutable_GetExecutable);
   REQUIRE(PJRT_LoadedExecutable_Execute);
   REQUIRE(PJRT_Buffer_Destroy);
   REQUIRE(PJRT_Buffer_Device);

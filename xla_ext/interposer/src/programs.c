@@ -38,7 +38,7 @@ static void forget(const void* executable) {
   free(program);
 }
 
-PJRT_Error* track_loaded(PJRT_LoadedExecutable* executable, Manifest* manifest) {
+static PJRT_Error* track_loaded(PJRT_LoadedExecutable* executable, Manifest* manifest) {
   if (track(executable, manifest)) return NULL;
   discard(CALL(PJRT_LoadedExecutable_Destroy, .executable = executable));
   return out_of_memory();
@@ -54,12 +54,15 @@ static void close_answer(Answer* answer) {
   free(answer->code.data);
   free(answer->manifest.data);
   free(answer->error.data);
+  free(answer->cached.data);
+  free(answer->cache_entry.data);
   if (answer->interrupted) raise(SIGINT);
 }
 
-static PJRT_Error* compile_answer(PJRT_Client_Compile_Args* args, const Answer* answer) {
+static PJRT_Error* compile_answer(PJRT_Client_Compile_Args* args, Answer* answer) {
   Manifest* manifest = manifest_parse(answer->manifest.data, answer->manifest.size);
   if (!manifest) return out_of_memory();
+  if (load_cached(args, &answer->cached)) return track_loaded(args->executable, manifest);
   const PJRT_Program* original = args->program;
   PJRT_Program rewritten;
   copy_padded(&rewritten, PJRT_Program_STRUCT_SIZE, original);
@@ -68,14 +71,19 @@ static PJRT_Error* compile_answer(PJRT_Client_Compile_Args* args, const Answer* 
   args->program = &rewritten;
   PJRT_Error* error = real.PJRT_Client_Compile(args);
   args->program = original;
-  if (!error) return track_loaded(args->executable, manifest);
-  manifest_release(manifest);
-  return error;
+  if (error) {
+    manifest_release(manifest);
+    return error;
+  }
+  store_cached(args->executable, answer);
+  return track_loaded(args->executable, manifest);
 }
 
 PJRT_Error* client_compile(PJRT_Client_Compile_Args* args) {
   Answer answer = {0};
-  setup.rewrite(args->program, &answer);
+  Bytes options = {(char*)args->compile_options, args->compile_options_size};
+  hold_interrupt(&answer);
+  setup.rewrite(args->program, &options, &answer);
   PJRT_Error* error = error_in(&answer);
   if (!error) error = compile_answer(args, &answer);
   close_answer(&answer);
@@ -110,6 +118,7 @@ static PJRT_Error* make_disguise(PJRT_Executable* executable, Program* program) 
   error = code ? real.PJRT_Executable_OptimizedProgram(&query) : out_of_memory();
   if (!error) {
     Answer answer = {0};
+    hold_interrupt(&answer);
     setup.disguise(&optimized, &program->manifest->source, &answer);
     if (!(error = error_in(&answer))) {
       program->disguise = answer.code;

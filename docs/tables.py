@@ -1,0 +1,42 @@
+"""Rewrites the manual's generated tables. A test checks that they are current."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from lowering.passes.switches import SWITCHES
+from lowering.profiles import ROLES, load_profile
+from xla_ext._kernels.registry import OPS
+
+_GENERATED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def _table(name: str) -> str:
+    if name == "ops":
+        return _markdown(("name", "covers"), ((f"`{op.name}`", op.covers) for op in OPS.values()))
+    if name == "rules":
+        rows = ((f"`{rule}`", *switch) for rule, switch in SWITCHES.items())
+        return _markdown(("name", "what it does", "on by default"), rows)
+    if name == "roles":
+        roles = ((f"`{op}`", ", ".join(f"`{role}`" for role in ROLES[op])) for op in ROLES)
+        return _markdown(("op", "operand"), roles)
+    limits = (
+        (f"`{x.name}`", f"{x.op}: {x.operand}", ", ".join(x.dtypes), x.reason, x.source)
+        for x in load_profile(name).limits
+    )
+    return _markdown(("name", "op and operand", "takes", "reason", "source"), limits)
+
+
+def with_current_tables(text: str) -> str:
+    return _GENERATED.sub(
+        lambda match: match[1] + _table(match[2]).replace("2**", "2^") + match[3], text
+    )
+
+
+if __name__ == "__main__":
+    for page in Path(__file__).parent.glob("*.md"):
+        page.write_text(with_current_tables(page.read_text()))
