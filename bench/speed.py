@@ -1,7 +1,7 @@
 """Times xla-ext, with downcast and its checks on, beside its peers.
 
-Each peer has a process of its own. They take turns, several times for each workload, so that a
-change in the machine's speed falls on all alike.
+Each peer has a process of its own. Unless a workload is too large to hold for all at once, they
+take turns at it several times, so that a change in the machine's speed falls on all alike.
 """
 
 import argparse
@@ -28,29 +28,40 @@ _CHECKSUM_TOLERANCE = 0.02
 
 
 def compare(workload: Any, peers: dict[str, Survivor], rounds: int) -> dict[str, dict[str, Any]]:
+    names = [name for name in peers if timing.applies(name, workload)]
+    # Six copies of a large table, with their gradients, would not fit in memory together.
+    groups = [[name] for name in names] if getattr(workload, "is_large", False) else [names]
+    results: dict[str, dict[str, Any]] = {}
+    for group in groups:
+        results |= _take_turns(workload, {name: peers[name] for name in group}, rounds)
+    wanted = results["torch"].get("checksum", math.nan)
+    for result in results.values():
+        checksum = result.get("checksum", math.nan)
+        result["right"] = math.isclose(checksum, wanted, rel_tol=_CHECKSUM_TOLERANCE)
+    return results
+
+
+def _take_turns(
+    workload: Any, peers: dict[str, Survivor], rounds: int
+) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {}
     times: dict[str, list[float]] = {}
     for name, peer in peers.items():
-        if timing.applies(name, workload):
-            try:
-                results[name] = {
-                    "checksum": peer.run(timing.prepare, name, workload),
-                    "peak_mib": 0,
-                }
-                times[name] = []
-            except (Died, RuntimeError) as error:
-                results[name] = {"error": str(error).strip().splitlines()[-1][:200]}
+        try:
+            results[name] = {"checksum": peer.run(timing.prepare, name, workload), "peak_mib": 0}
+            times[name] = []
+        except (Died, RuntimeError) as error:
+            results[name] = {"error": str(error).strip().splitlines()[-1][:200]}
     for _ in range(rounds):
         for name in times:
-            more, peak = peers[name].run(timing.measure, name, 0.1)
+            more, peak = peers[name].run(timing.measure, name, 0.06)
             times[name] += more
             results[name]["peak_mib"] = max(results[name]["peak_mib"], round(peak))
     for name, samples in times.items():
-        peers[name].run(timing.release)
         low, median, high = statistics.quantiles(samples, n=4)
-        wanted = results.get("torch", results[name]).get("checksum", math.nan)
-        is_right = math.isclose(results[name]["checksum"], wanted, rel_tol=_CHECKSUM_TOLERANCE)
-        results[name] |= {"median_ms": median, "quartiles_ms": [low, high], "right": is_right}
+        results[name] |= {"median_ms": median, "quartiles_ms": [low, high]}
+    for peer in peers.values():
+        peer.run(timing.release)
     return results
 
 
@@ -118,7 +129,7 @@ def main() -> int:
         }
         for workload in (progress := tqdm(chosen, disable=None)):
             progress.set_description(f"{workload.group}: {workload}")
-            rounds = 3 if options.quick else 15 if workload.group == "model" else 5
+            rounds = 3 if options.quick else 9 if workload.group == "model" else 5
             results = compare(workload, peers, rounds)
             rows.append({"group": workload.group, "name": str(workload), "results": results})
         if options.match in "overheads":

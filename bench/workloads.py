@@ -23,9 +23,14 @@ def _checksum(x: Any) -> float:
     """Sensitive to which rows hold what."""
     if isinstance(x, Tensor):
         x = x.detach().cpu()
-        x = (x.to_dense() if x.is_sparse else x).reshape(len(x), -1).float().abs().sum(1).numpy()
+        x = (
+            (x.to_dense() if x.is_sparse else x)
+            .reshape(len(x), -1)
+            .sum(1, dtype=torch.float32)
+            .numpy()
+        )
     else:
-        x = np.asarray(abs(x.reshape(len(x), -1)).sum(1, dtype="float32"))
+        x = np.asarray(x.reshape(len(x), -1).sum(1, dtype="float32"))
     return float(x @ np.resize(_WEIGHTS, len(x)))
 
 
@@ -55,6 +60,10 @@ class Embedding:
     @property
     def group(self) -> str:
         return "backward" if self.backward_only else "bag step" if self.bags else "step"
+
+    @property
+    def is_large(self) -> bool:
+        return self.rows * self.width > 10**8
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.width} {self.dtype} {self.ids} {self.distribution}"

@@ -4,6 +4,7 @@ from lowering.hlo.schema import ShardingProto
 from lowering.hlo.shapes import Shape
 
 REPLICATED = b""
+MANUAL = bytes(ShardingProto(type=4).SerializeToString())
 _TUPLE = 2
 
 

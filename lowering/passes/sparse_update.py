@@ -110,7 +110,7 @@ class _Rewriter:
 
     def _can_carry(self, total: _Sum, x: Instruction, user: Instruction) -> bool:
         if user.opcode in ("add", "subtract", "negate"):
-            return True
+            return not _decays(user)
         if user.opcode == "multiply":
             other = user.operands[1] if user.operands[0] is x else user.operands[0]
             return _scalar_of(other) is not None and _is_setting(other)
@@ -119,6 +119,8 @@ class _Rewriter:
         return user.opcode == "convert" and total.base is None and user.dtype.is_float
 
     def _why_not(self, x: Instruction) -> str:
+        if any(map(_decays, self._users[x])):
+            return "momentum or weight decay changes every row"
         opcodes = [user.opcode for user in self._users[x]] or ["tuple"]
         known = [_WHY_NOT[opcode] for opcode in _WHY_NOT if opcode in opcodes]
         return known[0] if known else f"the gradient is read by {', '.join(sorted(set(opcodes)))}"
@@ -132,6 +134,14 @@ def _scalar_of(x: Instruction) -> Instruction | None:
     while x.opcode in ("broadcast", "reshape"):
         x = x.operands[0]
     return build.reshape(x, ()) if x.shape.size == 1 else None
+
+
+def _decays(x: Instruction) -> bool:
+    """Whether `x` adds a fraction of a stored array. The step then costs a whole table anyway."""
+    products = (
+        [y.operands for y in x.operands if y.opcode == "multiply"] if x.opcode == "add" else []
+    )
+    return any(a.opcode == "parameter" and uniform_value(b) != 1 for a, b in products)
 
 
 def _is_setting(x: Instruction) -> bool:
@@ -155,11 +165,9 @@ def _scaled(total: _Sum, factor: Instruction | None) -> _Sum:
 
 
 def _negated(total: _Sum) -> _Sum:
-    return (
-        _scaled(total, full((), -1, F32))
-        if total.parts
-        else _Sum(total.base and -total.base, [], [])
-    )
+    if not total.parts:
+        return total._replace(base=total.base and -total.base)
+    return _scaled(total, full((), -1, F32))
 
 
 def _added(a: _Sum, b: _Sum) -> _Sum:

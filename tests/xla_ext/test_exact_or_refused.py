@@ -53,6 +53,7 @@ PROGRAMS = {
     "product": (lambda x: x * 3, [1, 1, 1, 2**31 - 1], TOO_WIDE),
     "from float": (lambda x: (x * 1e10).long(), [0, 3, 0, 0], TOO_WIDE),
     "from float64": (lambda x: (x.double() + 1).long(), [0, 0, 2**24, 0], TOO_WIDE),
+    "through float64": (lambda x: (x.double() % 7).long(), [0, 2**24 + 1, 0, 0], TOO_WIDE),
     "stored sentinel": (lambda x: x.masked_fill(x > 1, LEAST), [1, 2, 0, 0], TOO_WIDE),
     "across steps": (across_steps, [1, 40_000, 0, 0], TOO_WIDE),
     "id past the table": (lookup, [1, 0, 0, 9], OUT_OF_RANGE),
@@ -89,7 +90,9 @@ def test_programs(name, mode):
     result = support.in_process(outcome, name, mode, XLA_EXT_DOWNCAST="1", **settings)
     # Eager mode stores both words, so only float64 and uploads limit it.
     if error and not (
-        mode == "eager" and error == TOO_WIDE and name not in ("upload", "from float64")
+        mode == "eager"
+        and error == TOO_WIDE
+        and name not in ("upload", "from float64", "through float64")
     ):
         assert error in result
     else:
@@ -101,6 +104,27 @@ def test_programs(name, mode):
 def test_random_programs(device, first_seed):
     outcomes = {fuzz.judge(seed) for seed in range(first_seed, first_seed + 30)}
     assert outcomes == {fuzz.Outcome.EXACT, fuzz.Outcome.REFUSED}
+
+
+def lookup_in_a_manual_region(values):
+    import torch_xla.distributed.spmd as xs
+
+    xs.set_global_mesh(xs.Mesh(range(4), (4,), ("devices",)))
+    ids = xs.enable_manual_sharding(torch.tensor(values).to("xla"), ("devices",)).global_tensor
+    table = xs.enable_manual_sharding(torch.arange(4.0)[:, None].to("xla"), (None, None))
+    rows = F.embedding(ids * 2**33 >> 33, table.global_tensor)
+    return xs.disable_manual_sharding(rows, ("devices", None), (4, 1)).global_tensor.cpu()
+
+
+def test_a_check_on_any_device_comes_out_of_a_manually_sharded_region():
+    def run(*values):
+        return support.in_process(
+            lookup_in_a_manual_region, values, XLA_EXT_DOWNCAST="1", **support.SPMD
+        )
+
+    assert run(3, 0, 2, 2).tolist() == [[3], [0], [2], [2]]
+    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
+        run(3, 0, 9, 2)
 
 
 def overflowed(device):

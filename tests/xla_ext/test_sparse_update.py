@@ -79,7 +79,8 @@ def test_plain_sgd_builds_no_dense_gradient(device, name, options):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"momentum": 0.9}, "the gradient is kept"),
+        ({"momentum": 0.9}, "momentum"),
+        ({"weight_decay": 0.5}, "weight decay"),
         ({"keep_gradient": True, "batches": 2}, "zero_grad"),
         ({"optimizer": torch.optim.Adam}, "multiplied by more than a scalar"),
     ],
@@ -89,11 +90,6 @@ def test_it_does_not_apply_where_the_gradient_is_needed_and_says_why(device, opt
     assert_same(results, train("embedding", "cpu", **options))
     assert zeros
     assert any(action == "not optimised" and reason in detail for action, detail in notes)
-
-
-def test_weight_decay_reaches_every_row(device):
-    options = {"weight_decay": 0.5}
-    assert_same(observed("embedding", options)[0], train("embedding", "cpu", **options))
 
 
 @pytest.mark.parametrize(

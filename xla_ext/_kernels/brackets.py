@@ -7,23 +7,21 @@ import torch
 from torch import Tensor
 
 from lowering.ops import brackets
-from xla_ext._kernels.emit import emit, on_xla, scalar
+from xla_ext._kernels.emit import emit, on_xla
 from xla_ext._kernels.op import Op
 
 Indices: TypeAlias = Sequence[Tensor | None]
 
 
 def _index(x: Tensor, indices: Indices) -> Any:
-    return emit(brackets.index, x, _beside(x, indices), _mask_counts(indices))
+    return emit(brackets.index, x, indices, _mask_counts(indices))
 
 
 def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, *_: bool) -> Any:
-    if not on_xla(values) and not values.dim():
-        values = scalar(values, values.dtype, x.device)
     if _fills_one_mask(x, indices, values):
-        return emit(brackets.masked_put, x, _beside(x, indices), values, accumulate)
+        return emit(brackets.masked_put, x, indices, values, accumulate)
     counts = _mask_counts(indices)
-    return emit(brackets.index_put, x, _beside(x, indices), values, accumulate, counts)
+    return emit(brackets.index_put, x, indices, values, accumulate, counts)
 
 
 def _is_mask(index: Tensor) -> bool:
@@ -44,11 +42,6 @@ def _mask_counts(indices: Indices) -> list[int]:
     return [
         int(emit(brackets.count_true, m).cpu() if on_xla(m) else m.count_nonzero()) for m in masks
     ]
-
-
-def _beside(x: Tensor, indices: Indices) -> Indices:
-    """PyTorch lets indices stay on the CPU."""
-    return [i if i is None or on_xla(i) else i.to(x.device) for i in indices]
 
 
 INDEX = Op("index", "`x[i]`, with index tensors and masks", {"index.Tensor": _index})

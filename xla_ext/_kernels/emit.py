@@ -78,6 +78,8 @@ def storage_type(dtype: torch.dtype) -> DType:
 
 def _describe(argument: Any, tensors: list[Tensor]) -> Hashable:
     if isinstance(argument, Tensor):
+        if not on_xla(argument) and tensors:  # as stock does, for indices and class weights
+            argument = argument.to(tensors[0].device)
         if not on_xla(argument):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but one is on "

@@ -29,6 +29,7 @@ from lowering.passes.switches import OVERFLOW_CHECK, SPLIT_ARRAYS
 
 # These hand on an operand's values, so an overflow is the doing of something before them.
 _BLAMELESS = opcodes.MOVES | {"clamp", "get-tuple-element", "maximum", "minimum", "sort", "tuple"}
+_SOURCES = {"parameter": "a Python scalar or 0-d tensor", "constant": "a constant"}
 
 _IsSplit: TypeAlias = Callable[[Shape], bool]
 
@@ -131,11 +132,9 @@ class _Outputs:
     def _complaint(self, source: Instruction, shape: Shape) -> str:
         culprit = self._culprit(source)
         self.context.record(Action.CHECKED, culprit, "overflow")
-        cause = {"parameter": "a Python scalar or 0-d tensor", "constant": "a constant"}.get(
-            culprit.opcode, f"the op '{opcodes.fold_opcode(culprit) or culprit.opcode}'"
-        )
-        if culprit.called and opcodes.fold_opcode(culprit):
-            cause += f" in a {culprit.opcode}"
+        fold = opcodes.fold_opcode(culprit)
+        op = f"the op '{fold}' in a {culprit.opcode}" if fold else f"the op '{culprit.opcode}'"
+        cause = _SOURCES.get(culprit.opcode, op)
         return (
             f"an {'int64' if shape.dtype.is_signed else 'unsigned int64'} tensor of shape "
             f"{list(shape.dims)} does not fit 32 bits; its value comes from {cause}. Bring it "

@@ -141,6 +141,21 @@ def test_a_table_on_the_cpu_is_refused(device):
         F.embedding(torch.tensor([1]).to(device), ramp(4, 3))
 
 
+def test_indices_weights_and_values_may_stay_on_the_cpu(device):
+    def run(device):
+        x, ids = ramp(4, 3).to(device), torch.tensor([2, 0, 1, 1])
+        loss = F.nll_loss(x, ids.to(device), torch.tensor([1.0, 2.0, 3.0]))
+        return (
+            x[ids],
+            x[ids > 0],
+            x.index_select(0, ids),
+            x.index_put((ids,), torch.tensor(5.0)),
+            loss,
+        )
+
+    assert_same(run(device), run("cpu"))
+
+
 def _gradient(lookup):
     return lambda x, i, v: torch.autograd.grad(lookup(x.requires_grad_(), i).sum(), x)[0]
 
