@@ -132,6 +132,7 @@ def main() -> int:
             rounds = 3 if options.quick else 9 if workload.group == "model" else 5
             results = compare(workload, peers, rounds)
             rows.append({"group": workload.group, "name": str(workload), "results": results})
+            progress.write(markdown(rows).splitlines()[-1], sys.stderr)
         if options.match in "overheads":
             once = peers["xla-ext"].run(overheads.pass_costs, 1 if options.quick else 12)
             once["import, seconds"] = overheads.import_seconds(1 if options.quick else 5)

@@ -53,7 +53,6 @@ PROGRAMS = {
     "product": (lambda x: x * 3, [1, 1, 1, 2**31 - 1], TOO_WIDE),
     "from float": (lambda x: (x * 1e10).long(), [0, 3, 0, 0], TOO_WIDE),
     "from float64": (lambda x: (x.double() + 1).long(), [0, 0, 2**24, 0], TOO_WIDE),
-    "through float64": (lambda x: (x.double() % 7).long(), [0, 2**24 + 1, 0, 0], TOO_WIDE),
     "stored sentinel": (lambda x: x.masked_fill(x > 1, LEAST), [1, 2, 0, 0], TOO_WIDE),
     "across steps": (across_steps, [1, 40_000, 0, 0], TOO_WIDE),
     "id past the table": (lookup, [1, 0, 0, 9], OUT_OF_RANGE),
@@ -90,9 +89,7 @@ def test_programs(name, mode):
     result = support.in_process(outcome, name, mode, XLA_EXT_DOWNCAST="1", **settings)
     # Eager mode stores both words, so only float64 and uploads limit it.
     if error and not (
-        mode == "eager"
-        and error == TOO_WIDE
-        and name not in ("upload", "from float64", "through float64")
+        mode == "eager" and error == TOO_WIDE and name not in ("upload", "from float64")
     ):
         assert error in result
     else:
@@ -104,6 +101,15 @@ def test_programs(name, mode):
 def test_random_programs(device, first_seed):
     outcomes = {fuzz.judge(seed) for seed in range(first_seed, first_seed + 30)}
     assert outcomes == {fuzz.Outcome.EXACT, fuzz.Outcome.REFUSED}
+
+
+def test_an_integer_that_float32_rounds_on_its_way_through_float64_is_refused(device):
+    def remainder(value):
+        return (torch.tensor([value, 0]).to(device).double() % 7).long().tolist()
+
+    assert remainder(2**24 - 1) == [0, 0]
+    with pytest.raises(RuntimeError, match=TOO_WIDE):
+        remainder(2**24 + 1)
 
 
 def lookup_in_a_manual_region(values):
