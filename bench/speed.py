@@ -70,7 +70,8 @@ def _cell(result: dict[str, Any] | None) -> str:
         return "fails" if result else ""
     low, high = result["quartiles_ms"]
     spread = (high - low) / 2 / result["median_ms"]
-    return f"{result['median_ms']:.3g} ±{spread:.0%}" + ("" if result["right"] else " wrong")
+    median = float(f"{result['median_ms']:.3g}")
+    return f"{median:g} ±{spread:.0%}" + ("" if result["right"] else " wrong")
 
 
 def markdown(rows: list[dict[str, Any]]) -> str:
