@@ -7,6 +7,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
+_SECONDS_TO_END = 5
+
 
 class Died(Exception):
     """The job killed its process, or ran out of time."""
@@ -47,8 +49,11 @@ class Survivor:
 
     def stop(self) -> None:
         if self._child is not None:
-            self._child[0].kill()
-            self._child[0].join()
+            process, connection = self._child
+            connection.close()  # an idle child then ends by itself, and cleans up
+            process.join(_SECONDS_TO_END)
+            process.kill()
+            process.join()
         self._child = None
 
 
