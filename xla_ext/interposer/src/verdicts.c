@@ -1,16 +1,19 @@
-// Each launch of a program with checks starts copying their results to the host. Later launches
-// collect the copies that have arrived; a read waits for the rest, and reports a failure.
+// The results of checks are copied to the host in batches, without waiting, and later launches
+// collect those that have arrived. A read waits for the rest, and reports a failure.
 // Only reads fail: an error from a launch would destroy every tensor that the program computes.
 #include "interposer.h"
 
+// A copy for each launch would wake the backend's transfer threads each time.
+enum { LAUNCHES_IN_A_BATCH = 16 };
+
 struct Verdict {
   atomic_int references;
-  atomic_bool is_known;
-  pthread_mutex_t waiting;
+  atomic_bool is_requested, is_known;
+  pthread_mutex_t requesting, waiting;
   Manifest* manifest;
   PJRT_Buffer* status;
   PJRT_Event* computed;
-  PJRT_Event* copied;
+  PJRT_Event* copied;  // NULL until it is requested, and if that failed
   Verdict* next;
   uint64_t number;
   // An output that has its excess is right until a program reads it without.
@@ -21,7 +24,8 @@ struct Verdict {
 // The launches on one device, or under SPMD those on all devices, in order.
 typedef struct Queue {
   PJRT_Device* device;
-  Verdict *first, *last;
+  Verdict *first, *last, *first_unrequested;
+  size_t unrequested_count;
   PJRT_Error* failure;  // the earliest one that no read on this device has reported yet
   struct Queue* next;
 } Queue;
@@ -60,13 +64,47 @@ static void announce(const char* message) {
   pthread_mutex_unlock(&lock);
 }
 
+static void request_copy(Verdict* verdict) {
+  pthread_mutex_lock(&verdict->requesting);
+  if (!verdict->is_requested) {
+    PJRT_Buffer_ToHostBuffer_Args copy =
+        ARGS(PJRT_Buffer_ToHostBuffer, .src = verdict->status, .dst = verdict->failed,
+             .dst_size = verdict->manifest->check_count * sizeof(int32_t));
+    PJRT_Error* error = real.PJRT_Buffer_ToHostBuffer(&copy);
+    if (!error) verdict->copied = copy.event;
+    discard(error);
+    verdict->is_requested = true;
+  }
+  pthread_mutex_unlock(&verdict->requesting);
+}
+
+// Needs the lock.
+static void pass_unrequested(Queue* queue) {
+  queue->first_unrequested = queue->first_unrequested->next;
+  queue->unrequested_count--;
+}
+
+static void request_copies(Queue* queue) {
+  for (;;) {
+    pthread_mutex_lock(&lock);
+    Verdict* verdict = verdict_retain(queue->first_unrequested);
+    if (verdict) pass_unrequested(queue);
+    pthread_mutex_unlock(&lock);
+    if (!verdict) return;
+    request_copy(verdict);
+    verdict_release(verdict);
+  }
+}
+
 static void wait_for(Verdict* verdict) {
+  request_copy(verdict);
   pthread_mutex_lock(&verdict->waiting);
   if (!verdict->is_known) {
-    PJRT_Error* error = CALL(PJRT_Event_Await, .event = verdict->copied);
+    PJRT_Error* error = verdict->copied ? CALL(PJRT_Event_Await, .event = verdict->copied) : NULL;
+    bool is_lost = error || !verdict->copied;
     verdict->is_known = true;
-    if (error) announce("a program failed on the device, so its checks could not be read");
-    for (size_t i = 0; !error && i < verdict->manifest->check_count; i++) {
+    if (is_lost) announce("a program failed on the device, so its checks could not be read");
+    for (size_t i = 0; !is_lost && i < verdict->manifest->check_count; i++) {
       if (verdict->failed[i] && !verdict->is_harmless[i]) announce(verdict->manifest->messages[i]);
     }
     discard(error);
@@ -83,6 +121,12 @@ static bool has_happened(PJRT_Event* event) {
 
 typedef enum { IF_COPIED, IF_COMPUTED, ALWAYS } Patience;
 
+static bool is_worth_waiting_for(Verdict* verdict, Patience patience) {
+  if (patience == IF_COMPUTED) return has_happened(verdict->computed);
+  return patience == ALWAYS ||
+         (verdict->is_requested && (!verdict->copied || has_happened(verdict->copied)));
+}
+
 static void collect(Queue* queue, Patience patience) {
   // Launches that other threads add meanwhile are not ours to wait for.
   for (uint64_t newest = launches;;) {
@@ -91,29 +135,17 @@ static void collect(Queue* queue, Patience patience) {
     verdict = verdict && verdict->number <= newest ? verdict_retain(verdict) : NULL;
     pthread_mutex_unlock(&lock);
     if (!verdict) return;
-    bool is_due = patience == ALWAYS ||
-                  has_happened(patience == IF_COPIED ? verdict->copied : verdict->computed);
+    bool is_due = is_worth_waiting_for(verdict, patience);
     if (is_due) wait_for(verdict);
     pthread_mutex_lock(&lock);
     bool is_removed = is_due && queue->first == verdict;
+    if (is_removed && queue->first_unrequested == verdict) pass_unrequested(queue);
     if (is_removed && !(queue->first = verdict->next)) queue->last = NULL;
     pthread_mutex_unlock(&lock);
     if (is_removed) verdict_release(verdict);
     verdict_release(verdict);
     if (!is_due) return;
   }
-}
-
-static PJRT_Error* start_copy(Verdict* verdict) {
-  PJRT_Buffer_ReadyEvent_Args ready = ARGS(PJRT_Buffer_ReadyEvent, .buffer = verdict->status);
-  PJRT_Buffer_ToHostBuffer_Args copy =
-      ARGS(PJRT_Buffer_ToHostBuffer, .src = verdict->status, .dst = verdict->failed,
-           .dst_size = verdict->manifest->check_count * sizeof(int32_t));
-  PJRT_Error* error = real.PJRT_Buffer_ReadyEvent(&ready);
-  if (!error) error = real.PJRT_Buffer_ToHostBuffer(&copy);
-  verdict->computed = ready.event;
-  verdict->copied = copy.event;
-  return error;
 }
 
 PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* device,
@@ -124,6 +156,7 @@ PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
   PJRT_Error* error = verdict ? NULL : out_of_memory();
   if (verdict) {
     atomic_init(&verdict->references, 1);
+    pthread_mutex_init(&verdict->requesting, NULL);
     pthread_mutex_init(&verdict->waiting, NULL);
     verdict->manifest = manifest_retain(manifest);
     verdict->status = status;
@@ -132,7 +165,9 @@ PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
       Output output = manifest->outputs[i];
       if (output.check != NONE) verdict->is_harmless[output.check] = output.excess != NONE;
     }
-    error = start_copy(verdict);
+    PJRT_Buffer_ReadyEvent_Args ready = ARGS(PJRT_Buffer_ReadyEvent, .buffer = status);
+    error = real.PJRT_Buffer_ReadyEvent(&ready);
+    verdict->computed = ready.event;
   }
   if (error) {
     verdict_release(verdict);
@@ -143,7 +178,10 @@ PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
   verdict->number = ++launches;
   *(queue->last ? &queue->last->next : &queue->first) = verdict_retain(verdict);
   queue->last = verdict;
+  if (!queue->unrequested_count++) queue->first_unrequested = verdict;
+  bool is_batch_full = queue->unrequested_count >= LAUNCHES_IN_A_BATCH;
   pthread_mutex_unlock(&lock);
+  if (is_batch_full) request_copies(queue);
   *watched = verdict;
   return NULL;
 }
@@ -158,6 +196,7 @@ void verdict_release(Verdict* verdict) {
   destroy_event(verdict->computed);
   destroy_event(verdict->copied);
   manifest_release(verdict->manifest);
+  pthread_mutex_destroy(&verdict->requesting);
   pthread_mutex_destroy(&verdict->waiting);
   free(verdict);
 }
@@ -180,6 +219,7 @@ PJRT_Error* verdicts_on_read(PJRT_Buffer* buffer, Verdict* own, int check) {
   if (error) return error;
   Queue* home = find_queue(NULL);
   if (!home && !(home = open_queue(owner.device))) return out_of_memory();
+  request_copies(home);
   // Another device's unfinished program may be waiting, in a collective, for this very thread.
   for (Queue* queue = queues; queue; queue = queue->next) {
     collect(queue, queue == home ? ALWAYS : IF_COMPUTED);
