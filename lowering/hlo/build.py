@@ -73,6 +73,26 @@ def while_loop(
     return elements(make("while", state.shape, state, called=(body, test)))
 
 
+def conditional(
+    condition: Instruction,
+    operands: Sequence[Instruction],
+    if_true: Callable[..., Instruction],
+    if_false: Callable[..., Instruction],
+) -> Instruction:
+    given = make_tuple(operands)
+
+    def branch(body: Callable[..., Instruction]) -> Computation:
+        return computation("branch", [given.shape], lambda x: body(*elements(x)))
+
+    branches = branch(if_true), branch(if_false)
+    return make("conditional", branches[0].root.shape, condition, given, given, called=branches)
+
+
+def barrier(x: Instruction) -> Instruction:
+    """`x`, hidden from XLA's simplifier."""
+    return Instruction("opt-barrier", x.shape, (x,))
+
+
 def make_tuple(values: Iterable[Instruction]) -> Instruction:
     operands = tuple(values)
     return Instruction("tuple", tuple_shape(x.shape for x in operands), operands)
@@ -114,6 +134,11 @@ def select(condition: Instruction, if_true: Operand, if_false: Operand) -> Instr
         raise TypeError("select needs an instruction in one branch, to give the type")
     operands = (model.like(condition), model.like(if_true), model.like(if_false))
     return pointwise("select", model.shape, operands)
+
+
+def select_rows(condition: Instruction, if_true: Instruction, if_false: Operand) -> Instruction:
+    """`select` with one condition for each slice along dimension 0."""
+    return select(broadcast(condition, if_true.dims, [0]), if_true, if_false)
 
 
 def minimum(x: Instruction, y: Operand) -> Instruction:
@@ -182,6 +207,21 @@ def pick(x: Instruction, axis: int, position: int) -> Instruction:
     """One position along `axis`, without that axis."""
     part = slice_along(x, axis, position, position + 1)
     return reshape(part, x.dims[:axis] + x.dims[axis + 1 :])
+
+
+def rows_from(x: Instruction, start: Instruction, count: int) -> Instruction:
+    """`count` slices along dimension 0, from a `start` that is known only when the program runs."""
+    dims, rest = (count, *x.dims[1:]), [full((), 0, start.dtype)] * (x.rank - 1)
+    return make("dynamic-slice", Shape(x.dtype, dims), x, start, *rest, dynamic_slice_sizes=dims)
+
+
+def pad_end(x: Instruction, amounts: Sequence[int]) -> Instruction:
+    """Appends zeros along each dimension."""
+    if not any(amounts):
+        return x
+    dims = tuple(size + amount for size, amount in zip(x.dims, amounts, strict=True))
+    padding = {"dimensions": [{"high": amount} for amount in amounts]}
+    return make("pad", Shape(x.dtype, dims), x, full((), 0, x.dtype), padding_config=padding)
 
 
 def concatenate(parts: Sequence[Instruction], axis: int = 0) -> Instruction:

@@ -239,6 +239,13 @@ def uniform_value(x: Instruction) -> float | None:
     return None if x.dtype.is_complex else float(values[0])
 
 
+def behind(x: Instruction, *opcodes: str) -> Instruction:
+    """What `x` is made from by a chain of `opcodes`."""
+    while x.opcode in opcodes:
+        x = x.operands[0]
+    return x
+
+
 def splat(scalar: Instruction, dims: tuple[int, ...]) -> Instruction:
     if scalar.dims:
         raise ValueError(f"cannot spread {scalar.shape} over {list(dims)}: it is not a scalar")

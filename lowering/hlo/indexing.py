@@ -61,3 +61,37 @@ def scatter(
             "index_vector_dim": positions[0].rank,
         },
     )
+
+
+def redirected(
+    scatter: Instruction, table: Instruction, indices: Instruction, updates: Instruction
+) -> Instruction:
+    """`scatter` on other operands, without what it promised of its own indices."""
+    return scatter.replace(
+        shape=table.shape,
+        operands=[table, indices, updates],
+        indices_are_sorted=False,
+        unique_indices=False,
+    )
+
+
+def gathers_rows(x: Instruction) -> bool:
+    """Whether a gather reads whole slices along dimension 0, with the batch dimensions first."""
+    numbers, table = x.attributes.gather_dimension_numbers, x.operands[0]
+    return (
+        list(numbers.start_index_map) == list(numbers.collapsed_slice_dims) == [0]
+        and list(numbers.offset_dims) == list(range(x.rank - (table.rank - 1), x.rank))
+        and tuple(x.attributes.gather_slice_sizes[1:]) == table.dims[1:]
+    )
+
+
+def scatters_rows(x: Instruction) -> bool:
+    """Whether a scatter writes whole slices along dimension 0, with the batch dimensions first."""
+    numbers, updates = x.attributes.scatter_dimension_numbers, x.operands[-1]
+    batch_rank = updates.rank - (x.rank - 1)
+    return (
+        not x.shape.is_tuple
+        and list(numbers.scatter_dims_to_operand_dims) == list(numbers.inserted_window_dims) == [0]
+        and list(numbers.update_window_dims) == list(range(batch_rank, updates.rank))
+        and updates.dims[batch_rank:] == x.dims[1:]
+    )

@@ -6,9 +6,11 @@ from lowering.hlo.graph import Instruction
 IN_RANGE = "xla_ext_in_range"
 # On the gather or scatter at the heart of an op that profiles name; the value is that name.
 OP = "xla_ext_op"
+# On the select that puts 0 for a lookup's index out of range. What is read there is discarded.
+PATCHED = "xla_ext_patched"
 
 
-def marked(x: Instruction, key: str, value: str) -> Instruction:
+def marked(x: Instruction, key: str, value: str = "true") -> Instruction:
     return x.replace(frontend_attributes={"entries": [{"key": key, "value": value}]})
 
 

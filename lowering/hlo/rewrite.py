@@ -1,11 +1,11 @@
 """Applies a rule to every instruction of a computation or a module."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TypeAlias
 
 from lowering.hlo import build
-from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.graph import Computation, Instruction, post_order
 from lowering.hlo.module import Module
 
 # Gets an instruction whose operands and callees are already rewritten; None keeps it.
@@ -20,7 +20,10 @@ def rewrite_module(module: Module, rule: Rule) -> Module:
 
 
 def rewrite(
-    computation: Computation, rule: Rule, callees: Mapping[Computation, Computation] | None = None
+    computation: Computation,
+    rule: Rule,
+    callees: Mapping[Computation, Computation] | None = None,
+    only: Container[Instruction] | None = None,
 ) -> Computation:
     """Returns the same object if nothing changed, so what is cached on it stays useful."""
     new: dict[Instruction, Instruction] = {}
@@ -31,7 +34,8 @@ def rewrite(
             current = old.replace(operands=[new.get(x, x) for x in old.operands])
         if old.called and callees and any(callees[c] is not c for c in old.called):
             current = current.replace(called=[callees[c] for c in old.called])
-        current = rule(current) or current
+        if only is None or old in only:
+            current = rule(current) or current
         if current is not old:
             new[old] = current
     if not new:
@@ -50,6 +54,22 @@ def substitute(
     """The body of `computation` on `arguments`, which stand as its parameters."""
     bound = dict(zip(computation.parameters, arguments, strict=True))
     return rewrite(computation, lambda x: bound.get(x) or rule(x))
+
+
+def recomputed(x: Instruction, given: Mapping[Instruction, Instruction]) -> Instruction:
+    """`x` again, from other values for some of what it depends on."""
+    new = dict(given)
+    for old in post_order([x], lambda y: () if y in given else y.operands):
+        if old not in given:
+            new[old] = old.replace(operands=[new[y] for y in old.operands]) if old.operands else old
+    return new[x]
+
+
+def forwarded_element(x: Instruction) -> Instruction | None:
+    """A rule: an element of a tuple that was just built is the value that was put there."""
+    if x.opcode != "get-tuple-element" or x.operands[0].opcode != "tuple":
+        return None
+    return standing_for(x, build.element(x.operands[0], x.attributes.tuple_index))
 
 
 def standing_for(original: Instruction, replacement: Instruction) -> Instruction:

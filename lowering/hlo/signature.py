@@ -15,6 +15,13 @@ def is_tupled(entry: Computation) -> bool:
     return len(entry.parameters) == 1 and entry.parameters[0].shape.is_tuple
 
 
+def read_only_parameters(module: Module) -> set[Instruction]:
+    """Those whose buffers the caller keeps, so that the program may not write in them."""
+    given_up = [*module.header.input_output_alias.entries, *module.header.buffer_donor.entries]
+    numbers = {entry.parameter_number for entry in given_up}
+    return {x for number, x in enumerate(module.entry.parameters) if number not in numbers}
+
+
 def with_more_outputs(module: Module, outputs: Sequence[Instruction]) -> Module:
     """Appends replicated `outputs`; those already there keep their numbers and aliases."""
     if not outputs:

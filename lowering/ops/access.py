@@ -86,7 +86,11 @@ def gather(
     dims = indexing.selection_dims(table, axes, batch, at)
     if 0 in dims or not table.shape.size:
         return full(dims, 0, table.dtype)
-    result = _known_as(op, indexing.gather(table, axes, [p.or_else(0) for p in positions], at))
+    places = [
+        p.values if p.valid is None else marks.marked(p.or_else(0), marks.PATCHED)
+        for p in positions
+    ]
+    result = _known_as(op, indexing.gather(table, axes, places, at))
     masks = [p.valid for p in positions if p.valid is not None]
     if not masks:
         return result

@@ -8,7 +8,6 @@ from lowering.passes import (
     collect_checks,
     collective_channels,
     compact_gradient,
-    cpu_forms,
     float64_check,
     inline_calls,
     legality,
@@ -21,6 +20,14 @@ from lowering.passes import (
 )
 from lowering.passes.backend import in_range_writes, rehearsal, workarounds
 from lowering.passes.context import Context
+from lowering.passes.cpu import (
+    bare_reads,
+    flat_writes,
+    fused_checks,
+    merged_writes,
+    plain_reads,
+    tiled_writes,
+)
 from lowering.passes.integers import boundary
 from lowering.passes.switches import DOWNCAST
 
@@ -39,8 +46,13 @@ PASSES: tuple[tuple[Callable[[Module, Context], Module], set[str]], ...] = (
     (workarounds.run, set()),
     (collective_channels.run, {switches.COLLECTIVE_CHANNELS}),
     (manual_regions.run, set()),
+    (plain_reads.run, {switches.CPU_FORMS}),
     (collect_checks.run, set()),
-    (cpu_forms.run, {switches.CPU_FORMS}),
+    (fused_checks.run, {switches.CPU_FORMS}),
+    (bare_reads.run, {switches.CPU_FORMS}),
+    (merged_writes.run, {switches.CPU_FORMS}),
+    (tiled_writes.run, {switches.CPU_FORMS}),
+    (flat_writes.run, {switches.CPU_FORMS}),
     (rehearsal.run, {switches.REHEARSAL}),
     (legality.run, {DOWNCAST}),
 )

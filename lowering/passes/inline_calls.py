@@ -1,10 +1,9 @@
 """Flattens calls and tuples, so that later passes see a step's whole data flow."""
 
-from lowering.hlo import build
 from lowering.hlo.dtypes import WIDE_INTEGERS
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
-from lowering.hlo.rewrite import rewrite_module, standing_for, substitute
+from lowering.hlo.rewrite import forwarded_element, rewrite_module, standing_for, substitute
 from lowering.passes.context import Context
 
 
@@ -13,8 +12,8 @@ def run(module: Module, context: Context) -> Module:
 
 
 def _flatten(x: Instruction) -> Instruction | None:
-    if x.opcode == "get-tuple-element" and x.operands[0].opcode == "tuple":
-        return standing_for(x, build.element(x.operands[0], x.attributes.tuple_index))
+    if element := forwarded_element(x):
+        return element
     if x.opcode not in ("call", "fusion") or x.called[0].effects:
         return None
     if x.opcode == "fusion" or x.attributes.is_composite:

@@ -13,26 +13,20 @@ class RowUpdates(NamedTuple):
     values: Instruction  # [n, the table's other dimensions]
 
 
-def scatters_rows(x: Instruction) -> bool:
-    """Whether a scatter writes whole slices along dimension 0, with the batch dimensions first."""
-    numbers, updates = x.attributes.scatter_dimension_numbers, x.operands[-1]
-    batch_rank = updates.rank - (x.rank - 1)
-    return (
-        not x.shape.is_tuple
-        and list(numbers.scatter_dims_to_operand_dims) == list(numbers.inserted_window_dims) == [0]
-        and list(numbers.update_window_dims) == list(range(batch_rank, updates.rank))
-        and updates.dims[batch_rank:] == x.dims[1:]
-    )
-
-
-def row_updates_of(x: Instruction) -> RowUpdates | None:
-    """If `x` is a scatter that adds whole rows of floats."""
-    if x.opcode != "scatter" or not x.dtype.is_float or not scatters_rows(x):
+def rows_written_by(x: Instruction) -> RowUpdates | None:
+    """If `x` is a scatter of whole rows."""
+    if x.opcode != "scatter" or not indexing.scatters_rows(x):
         return None
     _, ids, values = x.operands
-    if ids.dtype is not S32 or build.combiner_opcode(x.called[0]) != "add":
+    if ids.dtype is not S32 or not values.shape.size or any(y.shape.dynamic for y in x.operands):
         return None
     return RowUpdates(build.flatten(ids), build.reshape(values, [ids.shape.size, *x.dims[1:]]))
+
+
+def rows_added_by(x: Instruction) -> RowUpdates | None:
+    """If `x` is a scatter that adds whole rows of floats."""
+    updates = rows_written_by(x) if x.dtype.is_float else None
+    return updates if updates and build.combiner_opcode(x.called[0]) == "add" else None
 
 
 def joined(parts: list[RowUpdates]) -> RowUpdates:
@@ -43,15 +37,36 @@ def joined(parts: list[RowUpdates]) -> RowUpdates:
 def without_duplicates(updates: RowUpdates, row_count: int) -> RowUpdates:
     """Each id's updates summed into its first; the ids of the others become -1."""
     ids, count = updates.ids, updates.ids.dims[0]
-    ids = build.select((ids >= 0) & (ids < row_count), ids, row_count)
+    is_inside = (ids >= 0) & (ids < row_count)
+    ids = build.select(is_inside, ids, row_count)
     # Two small tables in place of one as long as the rows: one for blocks of ids, one within them.
     block = max(math.isqrt(row_count // count), 1)
-    first_in_block = _first_places(ids / block, row_count // block + 1)
-    first = _first_places(first_in_block * block + ids % block, count * block)
-    is_first = first.eq(build.iota([count]))
-    repeats = build.select(is_first, -1, first)
-    sums = indexing.scatter(updates.values, [0], [repeats], updates.values, "add")
-    return RowUpdates(build.select(is_first, ids, -1), sums)
+    first = _first_places(ids / block, row_count // block + 1)
+    if block > 1:
+        first = _first_places(first * block + ids % block, count * block)
+    sums = sums_of_equals(updates.values, first, is_inside)
+    return RowUpdates(build.select(first.eq(build.iota([count])), ids, -1), sums)
+
+
+def sums_of_equals(values: Instruction, first: Instruction, counts: Instruction) -> Instruction:
+    """For each row that `counts`, the sum in order of those that have the same `first` place.
+
+    Only groups of several rows get a slot to be summed in, so half as many as rows are enough.
+    """
+    count = first.dims[0]
+    repeats = build.select(counts & first.ne(build.iota([count])), first, -1)
+    is_repeated = indexing.scatter(first.like(0), [0], [repeats], first.like(1), "maximum")
+    slot = is_repeated * build.scan(is_repeated, "add") - 1
+    slots = build.select(counts, rows_at(slot, first), -1)
+    zeros = full((count // 2 + 1, *values.dims[1:]), 0, values.dtype)
+    sums = indexing.scatter(zeros, [0], [slots], values, "add")
+    return build.select_rows(slots >= 0, rows_at(sums, slots), values)
+
+
+def rows_at(table: Instruction, ids: Instruction) -> Instruction:
+    """Any row for an id out of range, which not every backend would clamp by itself."""
+    inside = build.minimum(build.maximum(ids, 0), table.dims[0] - 1)
+    return indexing.gather(table, [0], [inside])
 
 
 def first_place_of_each(keys: Instruction, key_count: int) -> Instruction:

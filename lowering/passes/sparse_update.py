@@ -9,12 +9,18 @@ import dataclasses
 from typing import NamedTuple
 
 from lowering.hlo import build, indexing, marks
-from lowering.hlo.dtypes import F32, F64, DType
-from lowering.hlo.graph import Computation, Instruction, full, uniform_value
+from lowering.hlo.dtypes import F32, F64
+from lowering.hlo.graph import Computation, Instruction, behind, full, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import standing_for
 from lowering.passes.context import Action, Context
-from lowering.passes.row_updates import RowUpdates, joined, row_updates_of, without_duplicates
+from lowering.passes.row_updates import (
+    RowUpdates,
+    joined,
+    rows_added_by,
+    rows_at,
+    without_duplicates,
+)
 from lowering.passes.write_order import with_reads_first
 
 _WHY_NOT = {
@@ -47,7 +53,7 @@ def _dense_gradient(x: Instruction) -> RowUpdates | None:
     is_from_zeros = (
         x.opcode == "scatter" and x.dtype.bits >= 32 and uniform_value(x.operands[0]) == 0
     )
-    return row_updates_of(x) if is_from_zeros else None
+    return rows_added_by(x) if is_from_zeros else None
 
 
 class _Rewriter:
@@ -131,8 +137,7 @@ class _Rewriter:
 
 
 def _scalar_of(x: Instruction) -> Instruction | None:
-    while x.opcode in ("broadcast", "reshape"):
-        x = x.operands[0]
+    x = behind(x, "broadcast", "reshape")
     return build.reshape(x, ()) if x.shape.size == 1 else None
 
 
@@ -146,8 +151,7 @@ def _decays(x: Instruction) -> bool:
 
 def _is_setting(x: Instruction) -> bool:
     """A learning rate or the like. A computed factor may be NaN, which must reach every row."""
-    while x.opcode in ("broadcast", "convert", "negate", "reshape"):
-        x = x.operands[0]
+    x = behind(x, "broadcast", "convert", "negate", "reshape")
     if x.opcode in ("multiply", "divide"):
         return all(y.opcode in ("constant", "parameter") for y in x.operands)
     return x.opcode in ("constant", "parameter")
@@ -189,9 +193,5 @@ def _built(base: Instruction, total: _Sum) -> Instruction:
     sums = _times(sums, total.factor)
     if base.dtype.bits >= 32:
         return indexing.scatter(base, [0], [ids], build.convert(sums, base.dtype), "add")
-    old = build.convert(indexing.gather(base, [0], [ids]), sums.dtype)
-    # As bits, or XLA's CPU backend would convert the whole table to f32 and back.
-    bits = DType[f"U{base.dtype.bits}"]
-    new = build.bitcast(build.convert(old + sums, base.dtype), bits)
-    written = indexing.scatter(build.bitcast(base, bits), [0], [ids], new, "assign")
-    return build.bitcast(written, base.dtype)
+    old = build.convert(rows_at(base, ids), sums.dtype)
+    return indexing.scatter(base, [0], [ids], build.convert(old + sums, base.dtype), "assign")

@@ -52,7 +52,7 @@ SWITCHES = {
         "with the interposer, unless the profile limits embedding backward",
     ),
     CPU_FORMS: Switch(
-        "gives row scatters and checks the forms that XLA's CPU backend runs fastest",
+        "gives lookups, row scatters and checks the forms that XLA's CPU backend runs fastest",
         "with the interposer, on a CPU that rehearses nothing",
     ),
     REHEARSAL: Switch(

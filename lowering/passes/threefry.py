@@ -12,7 +12,7 @@ from lowering.hlo import build
 from lowering.hlo.dtypes import F64, U32, U64, DType
 from lowering.hlo.graph import Computation, Instruction, full
 from lowering.hlo.module import Module
-from lowering.hlo.rewrite import rewrite_module, standing_for
+from lowering.hlo.rewrite import forwarded_element, rewrite_module, standing_for
 from lowering.hlo.shapes import Shape
 from lowering.passes.context import Context
 
@@ -30,8 +30,8 @@ def run(module: Module, context: Context) -> Module:
             state, bits = _generate(x.operands[0], x.shape.elements[1])
             draws.add(bits)
             return standing_for(x, build.make_tuple([state, bits]))
-        if x.opcode == "get-tuple-element" and x.operands[0].opcode == "tuple":
-            return standing_for(x, build.element(x.operands[0], x.attributes.tuple_index))
+        if element := forwarded_element(x):
+            return element
         if x.opcode == "convert" and x.dtype is F64:
             return _keep_below_one(x, draws)
         return None

@@ -11,37 +11,39 @@ from lowering.hlo import build
 from lowering.hlo.dtypes import S32
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.rewrite import rewrite
+from lowering.passes.lookups import masked_gather, unpatched_places
 
 
 def with_reads_first(entry: Computation) -> Computation:
-    written = {_table_of(x) for x in entry.instructions if x.opcode == "scatter"}
+    written = {
+        x.operands[0] for x in entry.instructions if x.opcode == "scatter" and not x.shape.is_tuple
+    }
     written &= set(entry.parameters)
-    reads: dict[Instruction, list[Instruction]] = collections.defaultdict(list)
-
-    def is_read(x: Instruction) -> bool:
-        return x.opcode == "gather" and _table_of(x) in written and x.shape.size > 0
+    reads: dict[Instruction | None, list[Instruction]] = collections.defaultdict(list)
 
     def rule(x: Instruction) -> Instruction | None:
-        if is_read(x):
-            reads[_table_of(x)].append(Instruction("opt-barrier", x.shape, (x,)))
-            return reads[_table_of(x)][-1]
-        if x.opcode != "scatter" or not reads[_table_of(x)] or x.operands[1].dtype is not S32:
+        if (table := _table_read_by(x)) in written:
+            reads[table].append(build.barrier(x))
+            return reads[table][-1]
+        if x.opcode != "scatter" or x.operands[0] not in reads or x.operands[1].dtype is not S32:
             return None
         table, ids, updates = x.operands
-        return x.replace(operands=[table, sum(map(_zero_from, reads[_table_of(x)]), ids), updates])
+        return x.replace(operands=[table, sum(map(_zero_from, reads[table]), ids), updates])
 
     # Standing among the effects puts the lookups first in the walk.
-    lookups = tuple(filter(is_read, entry.instructions))
+    lookups = tuple(x for x in entry.instructions if _table_read_by(x) in written)
     result = rewrite(dataclasses.replace(entry, effects=lookups + entry.effects), rule)
     return dataclasses.replace(result, effects=result.effects[len(lookups) :])
 
 
-def _table_of(x: Instruction) -> Instruction:
-    table = x.operands[0]
-    return table.operands[0] if table.opcode == "bitcast-convert" else table
+def _table_read_by(x: Instruction) -> Instruction | None:
+    """A lookup with a mask ends at the mask, so that the two can be fused."""
+    is_bare = x.opcode == "gather" and not unpatched_places(x)
+    gather = x if is_bare else masked_gather(x)
+    return gather.operands[0] if gather and x.shape.size else None
 
 
 def _zero_from(x: Instruction) -> Instruction:
     """Always 0, but XLA cannot know that without `x`."""
     first = build.reshape(build.crop(x, [0] * x.rank, [1] * x.rank), ())
-    return build.minimum(build.convert(first > 0, S32), 0)
+    return build.minimum(build.convert(first.ne(0), S32), 0)

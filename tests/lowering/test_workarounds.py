@@ -148,3 +148,18 @@ def test_only_lossless_cast_pairs_are_removed():
 
     assert casts(BF16, F32) == 0
     assert casts(F32, BF16) == 2
+
+
+@pytest.mark.parametrize("write", ["add", "set"])
+def test_a_scatter_whose_indices_are_changed_promises_nothing_of_them(write):
+    def program(x, ids):
+        return getattr(x.at[ids], write)(x, unique_indices=True, indices_are_sorted=True)
+
+    table, ids = np.ones((4, 3), "float32"), np.array([1, 2, 8, 9], "int32")
+    original = hlo_of(program, table, ids)
+    module = narrowed(original, backend="neuron")
+    (scatter,) = (x for x in module.instructions() if x.opcode == "scatter")
+    assert not scatter.attributes.unique_indices
+    assert not scatter.attributes.indices_are_sorted
+    (result,) = run_narrowed(original, table, ids, backend="neuron")
+    np.testing.assert_array_equal(result, program(jnp.asarray(table), ids))

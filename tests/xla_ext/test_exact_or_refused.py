@@ -150,6 +150,18 @@ def test_the_next_read_of_anything_raises_once_and_the_wrong_tensor_always(devic
             wrong.cpu()
 
 
+@pytest.mark.parametrize("later_launches", [62, 63, 64, 200])
+def test_a_failure_outlasts_any_number_of_launches(device, later_launches):
+    counts = torch.arange(3).to(device)
+    overflowed(device)
+    for _ in range(later_launches):
+        counts += 7
+        torch_xla.sync()
+    with pytest.raises(RuntimeError, match=f"{TOO_WIDE}.*'multiply'"):
+        counts.cpu()
+    assert counts[0].item() == 7 * later_launches
+
+
 def test_using_the_wrong_tensor_again_raises_again(device):
     wrong = overflowed(device)
     for _ in range(3):

@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_xla
+from hypothesis import given
+from hypothesis import strategies as st
 
 import xla_ext
 from tests import support
@@ -160,3 +162,30 @@ def test_a_large_low_precision_gradient_needs_no_f32_table(device, dtype):
     expected = torch.zeros(2000, 3, dtype=dtype)
     expected[0], expected[1999] = 2, 1200
     assert_same(gradient, expected)
+
+
+def test_a_complex_table_may_be_read_and_written_in_the_same_step(device):
+    weight = torch.zeros(9, 2).to(device).requires_grad_()
+    other, ids = torch.full((9, 2), 1j).to(device), torch.tensor([1]).to(device)
+    optimizer = torch.optim.SGD([weight], lr=0.5)
+    F.embedding(ids, weight).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    other.index_add_(0, ids, other[ids])
+    torch_xla.sync()
+    assert (weight[1, 0].item(), other[1, 0].item()) == (-0.5, 2j)
+
+
+@given(st.lists(st.integers(-1, 40) | st.integers(0, 2), min_size=1, max_size=12))
+def test_sums_are_those_of_the_dense_form_for_any_repeats(ids):
+    """-1 stands for padding. Twelve ids keep it to one program."""
+    ids = torch.tensor((ids * 12)[:12]) % 200
+    grad = torch.rand(12, 3, generator=torch.Generator().manual_seed(0))
+    weight = torch.zeros(200, 3).to("xla").requires_grad_()
+    optimizer = torch.optim.SGD([weight], lr=0.5)
+    F.embedding(ids.to("xla"), weight, padding_idx=199).backward(grad.to("xla"))
+    optimizer.step()
+    optimizer.zero_grad()
+    torch_xla.sync()
+    dense = torch.ops.aten.embedding_dense_backward(grad, ids, 200, 199, False)
+    assert_same(weight, dense * -0.5, rtol=0, atol=0)

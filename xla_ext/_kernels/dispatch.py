@@ -87,6 +87,8 @@ def _with_defaults(op: Any, kernel: Kernel) -> Kernel:
     parameters = [(argument.name, argument.default_value) for argument in op._schema.arguments]
 
     def complete(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == len(parameters):
+            return kernel(*args)
         return kernel(*args, *[kwargs.get(name, value) for name, value in parameters[len(args) :]])
 
     return complete

@@ -37,7 +37,11 @@ def _take_along_dim(x: Tensor, indices: Tensor, dim: int | None) -> Tensor:
     others = [(*t.shape[:axis], *t.shape[axis + 1 :]) for t in (x, indices)]
     common = broadcast_dims("take_along_dim", others)
     sizes = (*common[:axis], -1, *common[axis:])
-    return x.expand(sizes).gather(axis, indices.expand(sizes))
+    x, indices = (
+        t if dims == common else t.expand(sizes)
+        for t, dims in zip((x, indices), others, strict=True)
+    )
+    return x.gather(axis, indices)
 
 
 GATHER = Op(

@@ -1,6 +1,7 @@
 """Puts a lowering's HLO into torch_xla's graph."""
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,8 @@ from lowering.hlo.shapes import Shape
 Lowering: TypeAlias = Callable[..., Instruction | Sequence[Instruction]]
 
 _CACHED_COMPUTATIONS = 4096
+_SEQUENCES = (list, tuple)
+_user_computation = torch_xla._XLAC._xla_user_computation
 _xla_shape = torch_xla._XLAC._xla_op_tensor_shape
 
 
@@ -30,19 +33,20 @@ class _Array(NamedTuple):
     dims: tuple[int, ...]
 
 
+# Every op calls these, so neither is a Python function.
+_new_array = functools.partial(tuple.__new__, _Array)
+on_xla: Callable[[Tensor], bool] = operator.attrgetter("is_xla")
+
+
 def emit(lowering: Lowering, *arguments: Any) -> Any:
     """Calls `lowering` with instructions for the tensors. Gives a tensor, or a tuple of them."""
     tensors: list[Tensor] = []
-    described = tuple([_describe(argument, tensors) for argument in arguments])
-    name, computation, dtypes, is_tuple = _trace(lowering, described)
-    results = torch_xla._XLAC._xla_user_computation(name, tensors, computation)
-    typed = zip(results, dtypes, strict=True)
-    results = [x if dtype in (None, x.dtype) else x.to(dtype) for x, dtype in typed]
+    name, computation, dtypes, is_tuple = _trace(lowering, _describe(arguments, tensors))
+    results = _user_computation(name, tensors, computation)
+    for number, dtype in dtypes:
+        if results[number].dtype is not dtype:
+            results[number] = results[number].to(dtype)
     return tuple(results) if is_tuple else results[0]
-
-
-def on_xla(tensor: Any) -> bool:
-    return bool(tensor.is_xla)
 
 
 def kernel(lowering: Lowering) -> Callable[..., Any]:
@@ -76,26 +80,33 @@ def storage_type(dtype: torch.dtype) -> DType:
     return DType[_xla_shape(torch.empty((), dtype=dtype, device="cpu"), "")["type"].upper()]
 
 
-def _describe(argument: Any, tensors: list[Tensor]) -> Hashable:
-    if isinstance(argument, Tensor):
-        if not on_xla(argument) and tensors:  # as stock does, for indices and class weights
-            argument = argument.to(tensors[0].device)
-        if not on_xla(argument):
-            raise RuntimeError(
-                "Expected all tensors to be on the same device, but one is on "
-                f"{argument.device} and others are on xla; move it with .to()"
-            )
-        tensors.append(argument)
-        shape = _xla_shape(argument, "")
-        if "dynamic_dimensions" in shape:
-            raise NotImplementedError(
-                f"xla-ext's ops need static shapes, but a tensor has the bounded shape {shape}; "
-                "unset XLA_EXPERIMENTAL, or name the op in XLA_EXT_DISABLE"
-            )
-        return _Array(argument.dtype, shape["type"], shape["sizes"])
-    if isinstance(argument, list | tuple):
-        return tuple([_describe(item, tensors) for item in argument])
-    return argument  # type: ignore[no-any-return]
+def _describe(arguments: Sequence[Any], tensors: list[Tensor]) -> tuple[Hashable, ...]:
+    described = []
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            tensor = argument if on_xla(argument) else _moved(argument, tensors)
+            tensors.append(tensor)
+            shape = _xla_shape(tensor, "")
+            if "dynamic_dimensions" in shape:
+                raise NotImplementedError(
+                    f"xla-ext's ops need static shapes, but a tensor has the bounded shape "
+                    f"{shape}; unset XLA_EXPERIMENTAL, or name the op in XLA_EXT_DISABLE"
+                )
+            argument = _new_array((tensor.dtype, shape["type"], shape["sizes"]))
+        elif isinstance(argument, _SEQUENCES):
+            argument = _describe(argument, tensors)
+        described.append(argument)
+    return tuple(described)
+
+
+def _moved(tensor: Tensor, earlier: list[Tensor]) -> Tensor:
+    """As stock does, for indices and class weights."""
+    if not earlier:
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but one is on "
+            f"{tensor.device} and others are on xla; move it with .to()"
+        )
+    return tensor.to(earlier[0].device)
 
 
 def _arrays(described: Any) -> Iterator[_Array]:
@@ -117,7 +128,7 @@ def _bound(described: Any, parameters: Iterator[Instruction]) -> Any:
 @functools.lru_cache(_CACHED_COMPUTATIONS)
 def _trace(
     lowering: Lowering, described: tuple[Hashable, ...]
-) -> tuple[str, Any, list[torch.dtype | None], bool]:
+) -> tuple[str, Any, list[tuple[int, torch.dtype]], bool]:
     arrays = list(_arrays(described))
     shapes = [Shape(DType[array.xla_type.upper()], array.dims) for array in arrays]
     body = build.computation(
@@ -127,5 +138,6 @@ def _trace(
     computation = xla_builder.computation_from_module_proto(name, write_module(Module(body)))
     # torch_xla would call a u32 result int32, so a result in an input's type takes its dtype.
     dtype_of = {storage_type(array.dtype): array.dtype for array in reversed(arrays)}
-    dtypes = [dtype_of.get(leaf.dtype) for leaf in body.root.shape.leaves()]
+    leaves = enumerate(body.root.shape.leaves())
+    dtypes = [(number, dtype_of[leaf.dtype]) for number, leaf in leaves if leaf.dtype in dtype_of]
     return name, computation, dtypes, body.root.shape.is_tuple

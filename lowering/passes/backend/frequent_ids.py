@@ -15,19 +15,14 @@ def with_duplicates_summed(scatter: Instruction) -> Instruction:
     keys, order = build.sort([build.flatten(ids)], build.iota([count]))
     sums = indexing.gather(build.reshape(updates, [count, table.dims[1]]), [0], [order])
 
-    def where(rows: Instruction) -> Instruction:
-        return build.broadcast(rows, sums.dims, [0])
-
     distance = 1
     while distance < count:
-        earlier = build.select(
-            where(_delayed(keys, distance).eq(keys)), _delayed(sums, distance), 0
-        )
+        earlier = build.select_rows(_delayed(keys, distance).eq(keys), _delayed(sums, distance), 0)
         sums, distance = sums + earlier, distance * 2
     following = build.slice_along(build.concatenate([keys, keys]), 0, 1, count + 1)
     is_last = following.ne(keys) | build.iota([count]).eq(count - 1)
-    totals = build.reshape(build.select(where(is_last), sums, 0), updates.dims)
-    return scatter.replace(operands=[table, build.reshape(keys, ids.dims), totals])
+    totals = build.reshape(build.select_rows(is_last, sums, 0), updates.dims)
+    return indexing.redirected(scatter, table, build.reshape(keys, ids.dims), totals)
 
 
 def _delayed(x: Instruction, distance: int) -> Instruction:

@@ -1,10 +1,9 @@
 """For a backend that does not skip a scatter's writes out of range, as XLA says that it should."""
 
-from lowering.hlo import build
+from lowering.hlo import build, indexing
 from lowering.hlo.graph import Instruction, full
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module, standing_for
-from lowering.hlo.shapes import Shape
 from lowering.passes.context import Context
 
 
@@ -31,13 +30,8 @@ def _kept_in_range(x: Instruction) -> Instruction | None:
             build.reduce(is_inside, "and", [indices.rank - 1]), updates.dims, batch
         )
         harmless = build.select(counts, updates, build.identity(opcode, x.dtype))
-        return x.replace(operands=[table, build.select(is_inside, indices, 0), harmless])
+        return indexing.redirected(x, table, build.select(is_inside, indices, 0), harmless)
     # Any other goes to a spare place at the end.
-    padding = [{"high": int(axis in axes)} for axis in range(x.rank)]
-    shape = Shape(x.dtype, tuple(size + (axis in axes) for axis, size in enumerate(x.dims)))
-    zero = full((), 0, x.dtype)
-    roomy = build.make("pad", shape, table, zero, padding_config={"dimensions": padding})
-    written = x.replace(
-        shape=shape, operands=[roomy, build.select(is_inside, indices, sizes), updates]
-    )
+    roomy = build.pad_end(table, [int(axis in axes) for axis in range(x.rank)])
+    written = indexing.redirected(x, roomy, build.select(is_inside, indices, sizes), updates)
     return standing_for(x, build.crop(written.annotated(x.metadata, None), [0] * x.rank, x.dims))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from lowering.hlo import build, marks
 from lowering.hlo.dtypes import PRED, DType
 from lowering.hlo.graph import Instruction
-from lowering.passes.row_updates import scatters_rows
+from lowering.hlo.indexing import scatters_rows
 from lowering.profiles import Limit
 from lowering.profiles.records import ANY_FLOAT
 

@@ -4,7 +4,7 @@
 #include "interposer.h"
 
 // A copy for each launch would wake the backend's transfer threads each time.
-enum { LAUNCHES_IN_A_BATCH = 16 };
+enum { LAUNCHES_IN_A_BATCH = 64 };
 
 struct Verdict {
   atomic_int references;

@@ -1,0 +1,26 @@
+"""Lets a lookup read anywhere for an index out of range, since it discards what it reads there.
+
+XLA clamps every index anyway, and an unsigned one with a single comparison.
+"""
+
+from lowering.hlo import build
+from lowering.hlo.dtypes import U32
+from lowering.hlo.graph import Instruction
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import rewrite_module
+from lowering.passes.context import Context
+from lowering.passes.lookups import unpatched_places
+
+
+def run(module: Module, context: Context) -> Module:
+    return rewrite_module(module, _with_bare_indices)
+
+
+def _with_bare_indices(x: Instruction) -> Instruction | None:
+    places = unpatched_places(x)
+    return reading_at(x, places) if places else None
+
+
+def reading_at(gather: Instruction, places: list[Instruction]) -> Instruction:
+    indices = build.stack([build.bitcast(place, U32) for place in places])
+    return gather.replace(operands=[gather.operands[0], indices])
