@@ -11,6 +11,7 @@ import json
 import math
 import os
 import platform
+import random
 import statistics
 import sys
 from pathlib import Path
@@ -19,17 +20,20 @@ from typing import Any
 from tqdm import tqdm
 
 from bench import overheads, timing
+from bench.contenders import CONTENDERS
 from bench.survivor import Died, Survivor
 from bench.workloads import workloads
 
 _SECONDS_FOR_A_CALL = 600
+# More than 5 where the peers are close.
+_ROUNDS = {"op": 20, "backward": 11, "model": 9}
 # Against PyTorch's result; enough for bf16, and for another dropout mask.
 _CHECKSUM_TOLERANCE = 0.02
 
 
 def compare(workload: Any, peers: dict[str, Survivor], rounds: int) -> dict[str, dict[str, Any]]:
     names = [name for name in peers if timing.applies(name, workload)]
-    # Six copies of a large table, with their gradients, would not fit in memory together.
+    # Every peer's copy of a large table, with its gradient, would not fit in memory together.
     groups = [[name] for name in names] if getattr(workload, "is_large", False) else [names]
     results: dict[str, dict[str, Any]] = {}
     for group in groups:
@@ -45,21 +49,24 @@ def _take_turns(
     workload: Any, peers: dict[str, Survivor], rounds: int
 ) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {}
-    times: dict[str, list[float]] = {}
+    times: dict[str, list[timing.Sample]] = {}
     for name, peer in peers.items():
         try:
             results[name] = {"checksum": peer.run(timing.prepare, name, workload), "peak_mib": 0}
             times[name] = []
         except (Died, RuntimeError) as error:
             results[name] = {"error": str(error).strip().splitlines()[-1][:200]}
+    order = random.Random(0)  # so that no peer always inherits the same one's caches
     for _ in range(rounds):
-        for name in times:
+        for name in order.sample(list(times), len(times)):
             more, peak = peers[name].run(timing.measure, name, 0.06)
             times[name] += more
             results[name]["peak_mib"] = max(results[name]["peak_mib"], round(peak))
     for name, samples in times.items():
-        low, median, high = statistics.quantiles(samples, n=4)
+        low, median, high = statistics.quantiles([x.whole for x in samples], n=4)
         results[name] |= {"median_ms": median, "quartiles_ms": [low, high]}
+        if name in CONTENDERS:
+            results[name]["tracing_ms"] = statistics.median(x.tracing for x in samples)
     for peer in peers.values():
         peer.run(timing.release)
     return results
@@ -79,6 +86,7 @@ def markdown(rows: list[dict[str, Any]]) -> str:
         "work",
         *(f"{peer}, ms" for peer in timing.PEERS),
         "stock / xla-ext",
+        "tracing, ms: xla-ext, stock",
         "MiB: xla-ext, stock",
     ]
     lines = [head, ["---"] * len(head)]
@@ -87,8 +95,11 @@ def markdown(rows: list[dict[str, Any]]) -> str:
         has_both = "median_ms" in ours and "median_ms" in stock
         ratio = f"{stock['median_ms'] / ours['median_ms']:.2f}" if has_both else ""
         cells = [_cell(row["results"].get(peer)) for peer in timing.PEERS]
-        memory = f"{ours.get('peak_mib', '-')}, {stock.get('peak_mib', '-')}"
-        lines.append([f"{row['group']}: {row['name']}", *cells, ratio, memory])
+        tracing, memory = (
+            ", ".join(format(x[key], spec) if key in x else "-" for x in (ours, stock))
+            for key, spec in (("tracing_ms", ".2f"), ("peak_mib", "d"))
+        )
+        lines.append([f"{row['group']}: {row['name']}", *cells, ratio, tracing, memory])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -101,7 +112,7 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
     ]
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    for peer in ("stock", "jax", "torch", "torch sparse", "xla-ext"):
+    for peer in ("stock", "jax", "torch", "jax sparse", "torch sparse", "xla-ext"):
         sizes = [int(row["name"].partition("x")[0]) for row in steps]
         medians = [row["results"][peer].get("median_ms", math.nan) for row in steps]
         axes.loglog(sizes, medians, "o-", label=peer, linewidth=3 if peer == "xla-ext" else 1.2)
@@ -130,7 +141,7 @@ def main() -> int:
         }
         for workload in (progress := tqdm(chosen, disable=None)):
             progress.set_description(f"{workload.group}: {workload}")
-            rounds = 3 if options.quick else 9 if workload.group == "model" else 5
+            rounds = 3 if options.quick else _ROUNDS.get(workload.group, 5)
             results = compare(workload, peers, rounds)
             rows.append({"group": workload.group, "name": str(workload), "results": results})
             progress.write(markdown(rows).splitlines()[-1], sys.stderr)

@@ -63,7 +63,7 @@ class Embedding:
 
     @property
     def is_large(self) -> bool:
-        return self.rows * self.width > 10**8
+        return not self.backward_only and self.rows * self.width > 2 * 10**8
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.width} {self.dtype} {self.ids} {self.distribution}"
@@ -77,13 +77,14 @@ class Embedding:
         ids, grad = self._data()
         ids = ids.to(torch.int64 if device == "cpu" else getattr(torch, self.ids)).to(device)
         grad = grad.to(dtype).to(device)
+        if self.backward_only:
+            options = self.rows, -1, False, sparse
+            backward = functools.partial(torch.ops.aten.embedding_backward, grad, ids, *options)
+            return Prepared(backward, lambda: _checksum(backward()))
+
         weight = torch.zeros(self.rows, self.width, dtype=dtype).to(device).requires_grad_()
         optimizer = torch.optim.SGD([weight], lr=RATE)
         lookup: Any = functools.partial(F.embedding_bag, mode="sum") if self.bags else F.embedding
-
-        def backward() -> None:
-            weight.grad = None
-            weight.grad = torch.ops.aten.embedding_backward(grad, ids, self.rows, -1, False, sparse)
 
         def step() -> Tensor:
             found: Tensor = lookup(ids, weight, sparse=sparse)
@@ -92,36 +93,44 @@ class Embedding:
             optimizer.zero_grad()
             return found.detach()
 
-        if self.backward_only:
-            return Prepared(backward, lambda: _checksum(weight.grad))
         return Prepared(step, lambda: _checksum(weight))
 
-    def in_jax(self) -> Prepared:
+    def in_jax(self, sparse: bool) -> Prepared:
+        """With `sparse`, the least that XLA can do: a bare lookup, then a bare scatter in place."""
         import jax
         import jax.numpy as jnp
 
         host_ids, host_grad = self._data()
         ids = jnp.asarray(host_ids.numpy(), self.ids.replace("64", "32"))
         grad = jnp.asarray(host_grad.numpy(), self.dtype)
-        state = [jnp.zeros((self.rows, self.width), self.dtype)]
+        zeros = functools.partial(jnp.zeros, (self.rows, self.width), self.dtype)
 
-        def found_and_gradient(weight: Any, ids: Any, grad: Any) -> tuple[Any, Any]:
-            found, pull_back = jax.vjp(lambda w: w[ids].sum(1) if self.bags else w[ids], weight)
-            return found, pull_back(grad)[0]
+        def lookup(weight: Any, ids: Any) -> Any:
+            return weight[ids].sum(1) if self.bags else weight[ids]
 
-        def advance(weight: Any, ids: Any, grad: Any) -> tuple[Any, Any]:
-            found, gradient = found_and_gradient(weight, ids, grad)
-            return (gradient, None) if self.backward_only else (weight - RATE * gradient, found)
+        def gradient(ids: Any, grad: Any) -> Any:
+            return jax.vjp(lambda weight: lookup(weight, ids), zeros())[1](grad)[0]
 
-        compiled = jax.jit(advance, donate_argnums=() if self.backward_only else 0)
+        if self.backward_only:
+            backward = functools.partial(jax.jit(gradient), ids, grad)
+            return Prepared(lambda: backward().block_until_ready(), lambda: _checksum(backward()))
 
-        def step() -> None:
-            state[0], _ = jax.block_until_ready(compiled(state[0], ids, grad))
+        state = [zeros()]
+        dense = jax.jit(lambda w, i, g: (w - RATE * gradient(i, g), lookup(w, i)), donate_argnums=0)
+        read, write = jax.jit(lookup), jax.jit(lambda w, i, g: w.at[i].add(g), donate_argnums=0)
+        flat_ids, scaled = ids.reshape(-1), grad.reshape(-1, self.width) * -RATE
 
-        return Prepared(step, lambda: _checksum(state[0]))
+        def dense_step() -> None:
+            state[0], _ = jax.block_until_ready(dense(state[0], ids, grad))
+
+        def sparse_step() -> None:
+            read(state[0], ids).block_until_ready()
+            state[0] = write(state[0], flat_ids, scaled).block_until_ready()
+
+        return Prepared(sparse_step if sparse else dense_step, lambda: _checksum(state[0]))
 
 
-# Each takes a 4096 x 512 matrix, 2048 distinct row numbers, a 2048 x 512 grid of them, and values.
+# Each takes a matrix, half of its row numbers, a grid of those as wide as it is, and values.
 INDEX_OPS: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
     "index": lambda x, rows, grid, v: x[rows],
     "index_put": lambda x, rows, grid, v: x.index_put((rows,), v),
@@ -147,17 +156,18 @@ INDEX_OPS: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
 @dataclass(frozen=True)
 class IndexOp:
     name: str
+    rows: int = 4096
     group = "op"
 
     def __str__(self) -> str:
-        return self.name
+        return self.name if self.rows == IndexOp.rows else f"{self.name}, {self.rows} rows"
 
     def in_torch(self, device: str, sparse: bool) -> Prepared:
-        rows = torch.randperm(4096, generator=torch.Generator().manual_seed(0))[:2048]
-        grid = (rows[:, None] + torch.arange(512) * 37) % 4096
-        arguments = [
-            x.to(device) for x in (_uniform(4096, 512), rows, grid, _uniform(2048, 512) * 2)
-        ]
+        count = self.rows // 2
+        rows = torch.randperm(self.rows, generator=torch.Generator().manual_seed(0))[:count]
+        grid = (rows[:, None] + torch.arange(512) * 37) % self.rows
+        tensors = _uniform(self.rows, 512), rows, grid, _uniform(count, 512) * 2
+        arguments = [x.to(device) for x in tensors]
         step = functools.partial(INDEX_OPS[self.name], *arguments)
         return Prepared(step, lambda: _checksum(step()))
 
@@ -239,6 +249,7 @@ def workloads(quick: bool) -> list[Any]:
     chosen += [] if quick else [Embedding(*bert, "bfloat16", backward_only=True)]
     chosen.append(Embedding(*large, bags=True))
     chosen += map(IndexOp, ["gather", "index_add"] if quick else INDEX_OPS)
+    chosen += [] if quick else [IndexOp(name, 16_384) for name in ("index", "index_select")]
     models = [(name, dropout) for name in ("llama", "gpt2") for dropout in (0.0, 0.1)]
     chosen += [] if quick else [Transformer(*model) for model in models]
     return [*chosen, Upload(10_000_000)]

@@ -29,6 +29,12 @@ def rows_added_by(x: Instruction) -> RowUpdates | None:
     return updates if updates and build.combiner_opcode(x.called[0]) == "add" else None
 
 
+def written_as(scatter: Instruction, table: Instruction, updates: RowUpdates) -> Instruction:
+    """`updates` written to `table`, combined as `scatter` combines its own."""
+    written = indexing.scatter(table, [0], [updates.ids], updates.values, "assign")
+    return written.replace(called=scatter.called)
+
+
 def joined(parts: list[RowUpdates]) -> RowUpdates:
     ids, values = zip(*parts, strict=True)
     return RowUpdates(build.concatenate(ids), build.concatenate(values))

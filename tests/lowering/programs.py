@@ -4,11 +4,10 @@ import jax
 import numpy as np
 from jax.extend import backend as jax_backend
 
-from lowering import passes
 from lowering.hlo import stablehlo
 from lowering.hlo.codec import read_module, write_module
 from lowering.hlo.dtypes import WIDE
-from lowering.passes import switches
+from lowering.passes import pipeline, switches
 from lowering.passes.context import Context
 from lowering.profiles import load_profile
 
@@ -32,7 +31,7 @@ def context_for(module, backend="cpu", disable=()):
 
 
 def narrowed(module, **options):
-    result = passes.run_passes(context_for(module, **options))
+    result = pipeline.run_passes(context_for(module, **options))
     written = read_module(write_module(result))
     assert not [x for x in written.instructions() if x.shape.holds(WIDE)]
     return result

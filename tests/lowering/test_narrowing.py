@@ -16,9 +16,10 @@ from lowering.hlo.graph import constant
 from lowering.hlo.module import Module
 from lowering.hlo.schema import InstructionProto, LayoutProto
 from lowering.hlo.shapes import Shape, decode_shape, tuple_shape
-from lowering.passes import legality, run_passes
+from lowering.passes import legality
 from lowering.passes.context import Action
 from lowering.passes.integers.intervals import ELEMENTWISE, Range
+from lowering.passes.pipeline import run_passes
 from tests import support
 from tests.lowering.programs import Refused, context_for, hlo_of, narrowed, opcodes, run_narrowed
 

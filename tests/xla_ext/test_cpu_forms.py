@@ -10,7 +10,7 @@ import torch_xla
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lowering.passes.cpu import flat_writes, merged_writes, tiled_writes
+from lowering.passes.cpu import merged_writes, tiled_writes, uncopied_rows
 from tests import support
 from tests.conftest import DUMP
 from tests.support import assert_same, ramp
@@ -44,11 +44,6 @@ PROGRAMS = {
     "one row": (in_place(lambda x, i, v: x.index_put_((i,), v[5])), IDS, TILED),
     "one column": (in_place(lambda x, i, v: x.index_put_((i,), v[:, :1], True)), IDS, TILED),
     "looked up": (in_place(lambda x, i, v: x.index_add_(0, i, v[i % 9])), IDS, TILED),
-    "reshaped": (
-        in_place(lambda x, i, v: x.index_put_((i.view(41, -1),), v.view(41, 100, -1), True)),
-        IDS,
-        rf"\[{ROWS * WIDTH}\]\S* scatter",
-    ),
     "gather": (lambda x, i, v: x.gather(0, i), GRID, BRANCHED),
     "take_along_dim": (lambda x, i, v: x.take_along_dim(i, 0), GRID[2:], BRANCHED),
     "take": (lambda x, i, v: x.take(i), GRID, BRANCHED),
@@ -123,6 +118,12 @@ def test_a_bf16_write_keeps_the_bits_of_other_rows(device):
     assert torch.equal(x.cpu().view(torch.int16), bits)
 
 
+def scratch_bytes():
+    """By XLA's own plan for the one program that the test has compiled."""
+    (plan,) = (path.read_text() for path in DUMP.glob("*buffer-assignment.txt"))
+    return int(re.search(r"size (\d+), preallocated-temp", plan)[1])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("lookup", [F.embedding, F.embedding_bag])
 def test_a_large_step_needs_less_scratch_memory_than_one_table(device, lookup, dtype):
@@ -137,25 +138,31 @@ def test_a_large_step_needs_less_scratch_memory_than_one_table(device, lookup, d
         return weight, found
 
     results = step(device, dtype)
-    (plan,) = (path.read_text() for path in DUMP.glob("*buffer-assignment.txt"))
-    scratch = re.search(r"size (\d+), preallocated-temp", plan)
-    assert int(scratch[1]) < results[0].nbytes
+    assert scratch_bytes() < results[0].nbytes
     assert_same(results, [x.to(dtype) for x in step("cpu", torch.float32)], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("table_rows", [7, ROWS, 9 * ROWS])
+def test_a_batch_of_gradients_is_scattered_from_where_it_lies(device, table_rows):
+    grad, ids = ramp(41, 100, WIDTH), IDS.view(41, 100) % table_rows
+    backward = torch.ops.aten.embedding_dense_backward
+    result = backward(grad.to(device), ids.to(device), table_rows, -1, False)
+    assert_same(result, backward(grad, ids, table_rows, -1, False), rtol=0, atol=0)
+    assert scratch_bytes() < grad.nbytes / 2
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    name=st.sampled_from([n for n, (_, ids, _) in PROGRAMS.items() if ids is IDS][:-1]),
+    name=st.sampled_from([n for n, (_, ids, _) in PROGRAMS.items() if ids is IDS]),
     dtype=st.sampled_from([torch.float32, torch.float16, torch.bfloat16, torch.int64]),
     width=st.integers(1, 9),
     ids=st.lists(st.integers(0, 10), min_size=9, max_size=20),
 )
 def test_any_shape_may_take_the_forms(device, monkeypatch, name, dtype, width, ids):
-    for module in (merged_writes, tiled_writes):
+    for module in (merged_writes, tiled_writes, uncopied_rows):
         monkeypatch.setattr(module, "_LEAST_ELEMENTS", 1)
     monkeypatch.setattr(merged_writes, "_LEAST_WIDTH", 1)
     monkeypatch.setattr(tiled_writes, "_TILE_ELEMENTS", 7)
-    monkeypatch.setattr(flat_writes, "_COSTLY_COPY", 1)
     ids, exact = torch.tensor(ids), torch.float32 if dtype.is_floating_point else dtype
     expected = run(name, "cpu", ids, exact, 20, width).to(dtype)
     assert_same(run(name, device, ids, dtype, 20, width), expected, rtol=0, atol=0)

@@ -91,21 +91,52 @@ def test_threads_compile_upload_and_read_at_once():
     assert support.in_process(work_in_threads, XLA_EXT_DOWNCAST="1") == [0, 1, 2, 3]
 
 
+def test_threads_may_race_to_start_the_device():
+    script = """
+        import concurrent.futures, faulthandler, torch, torch_xla, xla_ext
+        from torch_xla import runtime
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        firsts = [torch_xla.device, runtime.world_size, runtime.process_index, torch_xla.sync, int]
+
+        def work(first):
+            first()
+            return (torch.arange(3).to("xla") + 1).sum().item()
+
+        print(*concurrent.futures.ThreadPoolExecutor(5).map(work, firsts))
+    """
+    assert output_of(run(script)) == "6 6 6 6 6"
+
+
+def test_counting_devices_on_a_thread_leaves_spmd_to_be_chosen():
+    script = """
+        import concurrent.futures, torch_xla, xla_ext
+        from torch_xla import runtime
+
+        print(concurrent.futures.ThreadPoolExecutor().submit(runtime.process_count).result())
+        runtime.use_spmd()
+        print(runtime.is_spmd(), runtime.global_runtime_device_count())
+    """
+    result = run(script, CPU_NUM_DEVICES=2)
+    assert output_of(result).split() == ["1", "True", "2"]
+    assert "Replicating tensors" not in result.stderr
+
+
 def test_ctrl_c_in_a_pass_comes_after_the_compile_and_loses_nothing():
     script = """
         import signal, torch, torch_xla, xla_ext
-        from lowering import passes
+        from lowering.passes import pipeline
 
         def interrupt(module, context):
             signal.raise_signal(signal.SIGINT)
             return module
 
-        working, passes.PASSES = passes.PASSES, ((interrupt, set()), *passes.PASSES)
+        working, pipeline.PASSES = pipeline.PASSES, ((interrupt, set()), *pipeline.PASSES)
         weights = torch.tensor([1, 2]).to("xla") * 3
         try:
             torch_xla.sync()
         except KeyboardInterrupt:
-            passes.PASSES = working
+            pipeline.PASSES = working
             print("interrupted", weights.tolist())
     """
     result = run(script)

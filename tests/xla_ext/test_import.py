@@ -67,17 +67,17 @@ def test_what_cannot_work_is_a_clear_error(source, settings, message):
 def test_a_failing_pass_is_an_error_and_the_program_is_not_compiled(tmp_path):
     script = """
         import torch, xla_ext
-        from lowering import passes
+        from lowering.passes import pipeline
 
         def broken(module, context):
             raise ZeroDivisionError("in a pass")
 
-        working, passes.PASSES = passes.PASSES, ((broken, set()),)
+        working, pipeline.PASSES = pipeline.PASSES, ((broken, set()),)
         try:
             (torch.tensor([1, 2]).to("xla") * 2).cpu()
         except RuntimeError as error:
             print("ZeroDivisionError: in a pass" in str(error))
-        passes.PASSES = working
+        pipeline.PASSES = working
         print((torch.tensor([1, 2]).to("xla") & 1).tolist())
     """
     flags = f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"

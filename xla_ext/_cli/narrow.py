@@ -14,8 +14,8 @@ from lowering.errors import LoweringError
 from lowering.hlo import files
 from lowering.hlo.codec import write_module
 from lowering.hlo.module import Module
-from lowering.passes import run_passes
 from lowering.passes.context import Context
+from lowering.passes.pipeline import run_passes
 from xla_ext._cli import terminal
 from xla_ext._configuration import Configuration, configure
 from xla_ext._report import as_report

@@ -1,5 +1,9 @@
 """What happens to each program that torch_xla compiles."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 import torch_xla
 
 from lowering.errors import LoweringError
@@ -8,8 +12,8 @@ from lowering.hlo.codec import read_module, write_module
 from lowering.hlo.dtypes import WIDE_FLOATS
 from lowering.hlo.module import Module
 from lowering.hlo.schema import ModuleProto, ModuleWithConfigProto
-from lowering.passes import run_passes
 from lowering.passes.context import Action, Context
+from lowering.passes.pipeline import run_passes
 from lowering.passes.switches import COLLECTIVE_CHANNELS, CPU_FORMS, SPLIT_ARRAYS
 from xla_ext import _dump, _report, _warnings
 from xla_ext._configuration import Configuration
@@ -17,6 +21,19 @@ from xla_ext.interposer.disguise import disguised
 from xla_ext.interposer.manifest import original_signature, write_manifest
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Graphs have no cycles, but building them would have Python walk the user's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def rewrite(configuration: Configuration, form: str, code: bytes) -> tuple[bytes, bytes, list[str]]:
     """The program for the backend, in the same form; its manifest; and warnings to give."""
     if form not in ("hlo", "mlir"):

@@ -1,75 +1,8 @@
-"""Loads the C library and answers its calls. The structures mirror src/interposer.h."""
+"""Finds and loads the C library."""
 
-import contextlib
 import ctypes
 import functools
 import importlib.util
-import os
-import signal
-import threading
-import traceback
-from collections.abc import Callable, Iterator
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
-from pathlib import Path
-from typing import Any
-
-from lowering.errors import LoweringError
-from xla_ext import _warnings
-from xla_ext._configuration import Configuration
-from xla_ext.interposer import compiler, executables
-
-# Numbered as Notice in the header.
-_NOTICES = {1: _warnings.FLOAT64, 2: _warnings.INFINITE}
-
-
-class _Bytes(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("size", c_size_t))
-
-    def read(self) -> bytes:
-        return bytes((ctypes.c_char * self.size).from_address(self.data)) if self.size else b""
-
-    def fill(self, data: bytes) -> None:
-        _library().xla_ext_fill(ctypes.byref(self), data, c_size_t(len(data)))
-
-
-class _Program(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("extension_start", c_void_p),
-        ("code", _Bytes),
-        ("format", _Bytes),
-    )
-
-
-class _Answer(ctypes.Structure):
-    _fields_ = (
-        ("code", _Bytes),
-        ("manifest", _Bytes),
-        ("error", _Bytes),
-        ("cached", _Bytes),
-        ("cache_entry", _Bytes),
-        ("interrupted", c_bool),
-    )
-
-
-# Given a program and its compile options, or a compiled program and its manifest.
-_OnProgram = CFUNCTYPE(None, POINTER(_Program), POINTER(_Bytes), POINTER(_Answer))
-_Store = CFUNCTYPE(None, POINTER(_Bytes), POINTER(_Answer))
-_Query = CFUNCTYPE(c_int)
-_Notice = CFUNCTYPE(c_int, c_void_p)
-
-
-class _Setup(ctypes.Structure):
-    _fields_ = (
-        ("library_path", c_char_p),
-        ("narrows_buffers", c_bool),
-        ("rewrite", _OnProgram),
-        ("disguise", _OnProgram),
-        ("store", _Store),
-        ("take_interrupt", _Query),
-        ("defer", c_void_p),
-        ("notice", _Notice),
-    )
 
 
 @functools.cache
@@ -84,98 +17,12 @@ def library_path() -> str:
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def loaded() -> ctypes.CDLL:
     library = ctypes.CDLL(library_path())
-    library.xla_ext_wrap.restype = c_char_p
+    library.xla_ext_wrap.restype = ctypes.c_char_p
     return library
 
 
-def wrap(plugin_path: str, configuration: Configuration) -> None:
-    """Makes the library stand for the plugin at `plugin_path`, or fail to start, saying why."""
-    setup = _Setup(
-        plugin_path.encode(),
-        configuration.downcast,
-        _OnProgram(functools.partial(_rewrite, plugin_path, configuration)),
-        _OnProgram(_disguise),
-        _Store(_store),
-        # Through a callback, which takes the GIL but runs no bytecode that the signal could stop.
-        _Query(ctypes.pythonapi.PyOS_InterruptOccurred),
-        ctypes.cast(ctypes.pythonapi.Py_AddPendingCall, c_void_p),
-        _Notice(_give_notice),
-    )
-    # C calls into it until the process ends, which is after Python has cleared its modules.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(setup))
-    if problem := _library().xla_ext_wrap(ctypes.byref(setup)):
-        refuse(
-            f"cannot use the PJRT plugin {plugin_path}: {problem.decode(errors='replace')}. "
-            "Install or update the backend's plugin, and check that it runs without xla-ext."
-        )
-
-
 def refuse(reason: str) -> None:
-    _library().xla_ext_refuse(reason.encode())
-
-
-def _rewrite(
-    plugin: str, configuration: Configuration, program: Any, options: Any, answer: Any
-) -> None:
-    with _answering(answer[0]):
-        form, code = program[0].format.read().decode(), program[0].code.read()
-        code, manifest, warnings = compiler.rewrite(configuration, form, code)
-        answer[0].manifest.fill(manifest)
-        answer[0].code.fill(code)
-        if entry := executables.entry_for(plugin, form, code, options[0].read()):
-            if cached := executables.load(entry):
-                answer[0].cached.fill(cached)
-            if executables.is_writable():
-                answer[0].cache_entry.fill(os.fsencode(entry))
-        for notice, message in _NOTICES.items():
-            if message in warnings:
-                _give_notice(notice)
-
-
-def _disguise(program: Any, manifest: Any, answer: Any) -> None:
-    with _answering(answer[0]):
-        form, code = program[0].format.read().decode(), program[0].code.read()
-        answer[0].code.fill(compiler.disguise(form, code, manifest[0].read()))
-
-
-def _store(executable: Any, answer: Any) -> None:
-    with _answering(answer[0]):
-        executables.store(Path(os.fsdecode(answer[0].cache_entry.read())), executable[0].read())
-
-
-def _give_notice(notice: int) -> int:
-    # A filter that turns warnings into errors must not fail a compile, so it is only printed.
-    try:
-        _warnings.warn_once(_NOTICES[notice])
-    except Warning as warning:
-        traceback.print_exception(warning, limit=0)
-    return 0
-
-
-@contextlib.contextmanager
-def _answering(answer: _Answer) -> Iterator[None]:
-    """Turns an exception into the call's error, since none can cross C."""
-    with _holding_interrupt(lambda: setattr(answer, "interrupted", True)):
-        try:
-            yield
-        except LoweringError as error:
-            answer.error.fill(str(error).encode(errors="replace"))
-        except BaseException:
-            message = f"a pass failed, so the program was not compiled:\n{traceback.format_exc()}"
-            answer.error.fill(message.encode(errors="replace"))
-
-
-@contextlib.contextmanager
-def _holding_interrupt(on_interrupt: Callable[[], None]) -> Iterator[None]:
-    """A failed compile destroys every pending tensor, so Ctrl-C waits until it is over."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or not callable(signal.getsignal(signal.SIGINT)):
-        yield
-        return
-    handler = signal.signal(signal.SIGINT, lambda *_: on_interrupt())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    """Makes the library a plugin that fails to start, saying why."""
+    loaded().xla_ext_refuse(reason.encode())

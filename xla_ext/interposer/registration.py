@@ -14,7 +14,7 @@ from _xla_ext_inherited import CPU_ALIAS
 from xla_ext import _dump, _environment
 from xla_ext._configuration import Configuration, configure
 from xla_ext._settings import SettingError, Settings
-from xla_ext.interposer import library, placeholders
+from xla_ext.interposer import device_start, library, placeholders
 
 _register_in_runtime = torch_xla._XLAC._register_pjrt_plugin
 # The runtime holds only the C++ half of a plugin.
@@ -37,6 +37,7 @@ def install(settings: Settings) -> None:
         if configuration.needs_interposer:
             plugin = _Interposed(plugin, configuration)
             _registered.append(plugin)
+            device_start.install()
         _register_in_runtime(name, plugin)
 
     # Python's registry keeps the vendor's own plugin, so its multiprocess hooks run as ever.
@@ -74,9 +75,12 @@ class _Interposed(plugins.DevicePlugin):
         try:
             path = os.fspath(self._plugin.library_path())
             _prepare(self._configuration)
-            library.wrap(path, self._configuration)
-        except Exception as error:
-            library.refuse(f"the device cannot start: {error}")
+            # Only now, since it brings in all the passes.
+            from xla_ext.interposer import callbacks
+
+            callbacks.wrap(path, self._configuration)
+        except BaseException as error:  # Ctrl-C too
+            library.refuse(f"the device cannot start: {str(error) or type(error).__name__}")
         return library.library_path()
 
     def client_create_options(self) -> dict[str, Any]:

@@ -6,17 +6,10 @@ XLA clamps every index anyway, and an unsigned one with a single comparison.
 from lowering.hlo import build
 from lowering.hlo.dtypes import U32
 from lowering.hlo.graph import Instruction
-from lowering.hlo.module import Module
-from lowering.hlo.rewrite import rewrite_module
-from lowering.passes.context import Context
 from lowering.passes.lookups import unpatched_places
 
 
-def run(module: Module, context: Context) -> Module:
-    return rewrite_module(module, _with_bare_indices)
-
-
-def _with_bare_indices(x: Instruction) -> Instruction | None:
+def bare_read(x: Instruction) -> Instruction | None:
     places = unpatched_places(x)
     return reading_at(x, places) if places else None
 

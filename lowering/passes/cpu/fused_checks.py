@@ -3,9 +3,6 @@
 from lowering.hlo import build
 from lowering.hlo.dtypes import PRED
 from lowering.hlo.graph import Instruction, uniform_value
-from lowering.hlo.module import Module
-from lowering.hlo.rewrite import rewrite_module
-from lowering.passes.context import Context
 
 # XLA reduces a longer dimension by windows, which it neither fuses nor vectorises.
 _LONGEST = 32
@@ -13,12 +10,8 @@ _LONGEST = 32
 _MOST_FOR_ONE_CORE = _LONGEST**3
 
 
-def run(module: Module, context: Context) -> Module:
-    return rewrite_module(module, _fused)
-
-
-def _fused(x: Instruction) -> Instruction | None:
-    if x.opcode != "reduce" or x.dtype is not PRED or x.dims:
+def fused_check(x: Instruction) -> Instruction | None:
+    if x.dtype is not PRED or x.dims:
         return None
     mask, start = x.operands
     if build.combiner_opcode(x.called[0]) != "or" or uniform_value(start) != 0:

@@ -3,12 +3,11 @@
 Each row looks up its first update. A scatter is left only for the updates that repeat a row.
 """
 
-from lowering.hlo import build, indexing, signature
+from collections.abc import Container
+
+from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32, DType
 from lowering.hlo.graph import Instruction, full, uniform_value
-from lowering.hlo.module import Module
-from lowering.hlo.rewrite import rewrite_module
-from lowering.passes.context import Context
 from lowering.passes.cpu.widening import is_widened
 from lowering.passes.row_updates import RowUpdates, first_place_of_each, rows_written_by
 
@@ -18,24 +17,16 @@ _LEAST_WIDTH = 32
 _MOST_ROWS_PER_UPDATE = 8
 
 
-def run(module: Module, context: Context) -> Module:
-    read_only = signature.read_only_parameters(module)
-
-    def rule(x: Instruction) -> Instruction | None:
-        updates = rows_written_by(x)
-        opcode = build.combiner_opcode(x.called[0]) if updates else None
-        if updates is None or opcode is None or x.shape.size < _LEAST_ELEMENTS:
-            return None
-        table = x.operands[0]
-        if opcode == "assign" and is_widened(x.dtype):
-            return _assigned(table, updates)
-        if not _is_dense(x, updates) or (table not in read_only and uniform_value(table) is None):
-            return None
-        return (
-            _assigned(table, updates) if opcode == "assign" else _combined(table, updates, opcode)
-        )
-
-    return rewrite_module(module, rule)
+def merged_write(x: Instruction, read_only: Container[Instruction]) -> Instruction | None:
+    updates, opcode = rows_written_by(x), build.combiner_opcode(x.called[0])
+    if updates is None or opcode is None or x.shape.size < _LEAST_ELEMENTS:
+        return None
+    table = x.operands[0]
+    if opcode == "assign" and is_widened(x.dtype):
+        return _assigned(table, updates)
+    if not _is_dense(x, updates) or (table not in read_only and uniform_value(table) is None):
+        return None
+    return _assigned(table, updates) if opcode == "assign" else _combined(table, updates, opcode)
 
 
 def _is_dense(x: Instruction, updates: RowUpdates) -> bool:

@@ -10,11 +10,8 @@ from typing import NamedTuple
 from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32
 from lowering.hlo.graph import Instruction, behind, full
-from lowering.hlo.module import Module
-from lowering.hlo.rewrite import rewrite_module
-from lowering.passes.context import Context
 from lowering.passes.cpu.widening import is_widened
-from lowering.passes.row_updates import RowUpdates, rows_written_by
+from lowering.passes.row_updates import RowUpdates, rows_written_by, written_as
 
 _TILE_ELEMENTS = 2**18
 _LEAST_ELEMENTS = 2**20
@@ -41,11 +38,7 @@ class _Tile(NamedTuple):
         return build.rows_from(self.carried[x], self.start, self.dims[0])
 
 
-def run(module: Module, context: Context) -> Module:
-    return rewrite_module(module, _tiled)
-
-
-def _tiled(x: Instruction) -> Instruction | None:
+def tiled_write(x: Instruction) -> Instruction | None:
     updates = rows_written_by(x)
     if updates is None or x.rank < 2 or updates.values.shape.size < _LEAST_ELEMENTS:
         return None
@@ -68,8 +61,7 @@ def _loop(scatter: Instruction, updates: RowUpdates, recipe: _Recipe) -> Instruc
         # The last tile may overlap the one before it.
         ids = build.select(build.iota([height]) >= done - start, tile.rows_of(updates.ids), -1)
         values = build.reshape(recipe.compute(tile), [height, *table.dims[1:]])
-        written = indexing.scatter(table, [0], [ids], values, "assign")
-        return [done + height, written.replace(called=scatter.called), *carried]
+        return [done + height, written_as(scatter, table, RowUpdates(ids, values)), *carried]
 
     start = [full((), 0, S32), scatter.operands[0], *inputs]
     return build.while_loop(start, lambda done, *_: done < count, step)[1]
