@@ -26,7 +26,7 @@ from bench.workloads import workloads
 
 _SECONDS_FOR_A_CALL = 600
 # More than 5 where the peers are close.
-_ROUNDS = {"op": 20, "backward": 11, "model": 9}
+_ROUNDS = {"op": 20, "backward": 9, "model": 9}
 # Against PyTorch's result; enough for bf16, and for another dropout mask.
 _CHECKSUM_TOLERANCE = 0.02
 

@@ -10,7 +10,8 @@ from lowering.hlo.graph import Instruction, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module, standing_for
 from lowering.passes.context import Action, Context
-from lowering.passes.row_updates import first_place_of_each, rows_added_by, rows_at, sums_of_equals
+from lowering.passes.repeats import first_place_of_each, sums_of_equals
+from lowering.passes.row_updates import rows_added_by, rows_at
 
 
 def run(module: Module, context: Context) -> Module:
@@ -28,7 +29,7 @@ def run(module: Module, context: Context) -> Module:
         ids = updates.ids
         first = first_place_of_each(ids, rows)
         is_inside = (ids >= 0) & (ids < rows)
-        sums = sums_of_equals(updates.values, rows_at(first, ids), is_inside)
+        (sums,) = sums_of_equals([updates.values], rows_at(first, ids), is_inside)
         found = rows_at(build.convert(sums, x.dtype), first)
         return standing_for(x, build.select_rows(first < count, found, 0))
 

@@ -14,15 +14,12 @@ from lowering.hlo.graph import Computation, Instruction, behind, full, uniform_v
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import standing_for
 from lowering.passes.context import Action, Context
-from lowering.passes.row_updates import (
-    RowUpdates,
-    joined,
-    rows_added_by,
-    rows_at,
-    without_duplicates,
-)
+from lowering.passes.repeats import without_duplicates
+from lowering.passes.row_updates import RowUpdates, joined, rows_added_by, rows_at
 from lowering.passes.write_order import with_reads_first
 
+# Elements. Several lookups' gradients that are smaller are copied together, for fewer scatters.
+_COSTLY_TO_JOIN = 2**17
 _WHY_NOT = {
     "tuple": "the gradient is kept; call zero_grad() before the sync, and do not read it",
     "multiply": "the gradient is multiplied by more than a scalar, as by Adam or clipping",
@@ -189,9 +186,15 @@ def _added(a: _Sum, b: _Sum) -> _Sum:
 
 def _built(base: Instruction, total: _Sum) -> Instruction:
     """Sums duplicates and then scales, as the dense form does, so that it rounds alike."""
-    ids, sums = without_duplicates(joined(total.parts), base.dims[0])
-    sums = _times(sums, total.factor)
-    if base.dtype.bits >= 32:
-        return indexing.scatter(base, [0], [ids], build.convert(sums, base.dtype), "add")
-    old = build.convert(rows_at(base, ids), sums.dtype)
-    return indexing.scatter(base, [0], [ids], build.convert(old + sums, base.dtype), "assign")
+    is_worth_apart = all(part.values.shape.size >= _COSTLY_TO_JOIN for part in total.parts)
+    parts = without_duplicates(
+        total.parts if is_worth_apart else [joined(total.parts)], base.dims[0]
+    )
+    if base.dtype.bits < 32:
+        ids, sums = joined(parts)
+        new = build.convert(rows_at(base, ids), sums.dtype) + _times(sums, total.factor)
+        return indexing.scatter(base, [0], [ids], build.convert(new, base.dtype), "assign")
+    for ids, sums in parts:
+        steps = build.convert(_times(sums, total.factor), base.dtype)
+        base = indexing.scatter(base, [0], [ids], steps, "add")
+    return base

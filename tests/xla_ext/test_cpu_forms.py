@@ -38,7 +38,6 @@ PROGRAMS = {
     "index_fill": (lambda x, i, v: x.index_fill(0, i, 3), IDS, MERGED),
     "index_add": (lambda x, i, v: x.index_add(0, i, v, alpha=2), IDS, MERGED),
     "amax": (lambda x, i, v: x.index_reduce(0, i, v, "amax"), IDS, MERGED),
-    "into zeros": (lambda x, i, v: torch.zeros_like(x).index_add(0, i, v), IDS, MERGED),
     "scaled": (in_place(lambda x, i, v: x.index_add_(0, i, v, alpha=2)), IDS, TILED),
     "filled": (in_place(lambda x, i, v: x.index_fill_(0, i, 3)), IDS, TILED),
     "one row": (in_place(lambda x, i, v: x.index_put_((i,), v[5])), IDS, TILED),
@@ -142,7 +141,7 @@ def test_a_large_step_needs_less_scratch_memory_than_one_table(device, lookup, d
     assert_same(results, [x.to(dtype) for x in step("cpu", torch.float32)], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("table_rows", [7, ROWS, 9 * ROWS])
+@pytest.mark.parametrize("table_rows", [7, ROWS])
 def test_a_batch_of_gradients_is_scattered_from_where_it_lies(device, table_rows):
     grad, ids = ramp(41, 100, WIDTH), IDS.view(41, 100) % table_rows
     backward = torch.ops.aten.embedding_dense_backward

@@ -189,3 +189,22 @@ def test_sums_are_those_of_the_dense_form_for_any_repeats(ids):
     torch_xla.sync()
     dense = torch.ops.aten.embedding_dense_backward(grad, ids, 200, 199, False)
     assert_same(weight, dense * -0.5, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_large_lookups_that_share_rows_are_summed_together(device, dtype):
+    def step(device, dtype):
+        weight = torch.ones(9000, 128, dtype=dtype).to(device).requires_grad_()
+        optimizer = torch.optim.SGD([weight], lr=2**-10)
+        for count in (1100, 2500):
+            ids = torch.arange(count) ** 2 % 9000
+            F.embedding(ids.to(device), weight).backward(ramp(count, 128, dtype=dtype).to(device))
+        optimizer.step()
+        optimizer.zero_grad()
+        torch_xla.sync()
+        return weight
+
+    with support.compiled_programs() as programs:
+        result = step(device, dtype)
+    assert "f32[9000,128]{1,0} broadcast" not in programs[0]
+    assert_same(result, step("cpu", torch.float32).to(dtype), rtol=0, atol=0)

@@ -1,4 +1,4 @@
-"""Writes rows in the same pass that fills the result, where XLA would first copy or fill a table.
+"""Writes rows in the same pass that fills the result, where XLA would first copy the table.
 
 Each row looks up its first update. A scatter is left only for the updates that repeat a row.
 """
@@ -7,9 +7,10 @@ from collections.abc import Container
 
 from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32, DType
-from lowering.hlo.graph import Instruction, full, uniform_value
+from lowering.hlo.graph import Instruction, full
 from lowering.passes.cpu.widening import is_widened
-from lowering.passes.row_updates import RowUpdates, first_place_of_each, rows_written_by
+from lowering.passes.repeats import first_place_of_each
+from lowering.passes.row_updates import RowUpdates, rows_written_by
 
 # Below these, finding each row's update costs more than it saves.
 _LEAST_ELEMENTS = 2**17
@@ -22,9 +23,9 @@ def merged_write(x: Instruction, read_only: Container[Instruction]) -> Instructi
     if updates is None or opcode is None or x.shape.size < _LEAST_ELEMENTS:
         return None
     table = x.operands[0]
-    if opcode == "assign" and is_widened(x.dtype):
+    if opcode == "assign" and is_widened(x.dtype):  # one pass in place, and not two casts
         return _assigned(table, updates)
-    if not _is_dense(x, updates) or (table not in read_only and uniform_value(table) is None):
+    if table not in read_only or not _is_dense(x, updates):
         return None
     return _assigned(table, updates) if opcode == "assign" else _combined(table, updates, opcode)
 
@@ -37,9 +38,8 @@ def _is_dense(x: Instruction, updates: RowUpdates) -> bool:
 def _assigned(table: Instruction, updates: RowUpdates) -> Instruction:
     """The last update of a row wins, as in the scatter."""
     ids, values = updates
-    last = indexing.scatter(
-        full(table.dims[:1], -1, S32), [0], [ids], build.iota(ids.dims), "maximum"
-    )
+    nowhere = full(table.dims[:1], -1, S32)
+    last = indexing.scatter(nowhere, [0], [ids], build.iota(ids.dims), "maximum")
     # As bits, which XLA does not widen.
     moved = DType[f"U{table.dtype.bits}"] if is_widened(table.dtype) else table.dtype
     found = indexing.gather(build.bitcast(values, moved), [0], [last])

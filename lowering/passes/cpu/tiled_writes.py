@@ -18,6 +18,7 @@ _LEAST_ELEMENTS = 2**20
 # Little of the loop runs in parallel, so it takes over only work that memory limits.
 _LIGHT = frozenset({"add", "bitcast-convert", "convert", "multiply", "negate", "select"})
 _MOST_STEPS = 8
+_STORED = ("get-tuple-element", "parameter", "scatter")
 
 
 class _Recipe(NamedTuple):
@@ -122,7 +123,7 @@ class _Planner:
         if not indexing.gathers_rows(x) or indices.shape.size != self._count:
             return None
         # XLA would copy a table that the loop also writes, and store one that is computed.
-        is_costly = table.opcode != "parameter" and table.shape.size > x.shape.size
+        is_costly = table.opcode not in _STORED and table.shape.size > x.shape.size
         if table is self._written or is_costly:
             return None
         ids = build.flatten(indices)
