@@ -186,10 +186,8 @@ def _added(a: _Sum, b: _Sum) -> _Sum:
 
 def _built(base: Instruction, total: _Sum) -> Instruction:
     """Sums duplicates and then scales, as the dense form does, so that it rounds alike."""
-    is_worth_apart = all(part.values.shape.size >= _COSTLY_TO_JOIN for part in total.parts)
-    parts = without_duplicates(
-        total.parts if is_worth_apart else [joined(total.parts)], base.dims[0]
-    )
+    are_large = all(part.values.shape.size >= _COSTLY_TO_JOIN for part in total.parts)
+    parts = without_duplicates(total.parts if are_large else [joined(total.parts)], base.dims[0])
     if base.dtype.bits < 32:
         ids, sums = joined(parts)
         new = build.convert(rows_at(base, ids), sums.dtype) + _times(sums, total.factor)

@@ -15,9 +15,7 @@ from lowering.passes.lookups import masked_gather, unpatched_places
 
 
 def with_reads_first(entry: Computation) -> Computation:
-    written = {
-        x.operands[0] for x in entry.instructions if x.opcode == "scatter" and not x.shape.is_tuple
-    }
+    written = {x.operands[0] for x in entry.instructions if x.opcode == "scatter"}
     written &= set(entry.parameters)
     reads: dict[Instruction | None, list[Instruction]] = collections.defaultdict(list)
 
@@ -25,9 +23,11 @@ def with_reads_first(entry: Computation) -> Computation:
         if (table := _table_read_by(x)) in written:
             reads[table].append(build.barrier(x))
             return reads[table][-1]
-        if x.opcode != "scatter" or x.operands[0] not in reads or x.operands[1].dtype is not S32:
+        if x.opcode != "scatter" or x.shape.is_tuple or x.operands[0] not in reads:
             return None
         table, ids, updates = x.operands
+        if ids.dtype is not S32:
+            return None
         return x.replace(operands=[table, sum(map(_zero_from, reads[table]), ids), updates])
 
     # Standing among the effects puts the lookups first in the walk.

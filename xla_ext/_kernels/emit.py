@@ -89,7 +89,7 @@ def _describe(arguments: Sequence[Any], tensors: list[Tensor]) -> tuple[Hashable
             shape = _xla_shape(tensor, "")
             if "dynamic_dimensions" in shape:
                 raise NotImplementedError(
-                    f"xla-ext's ops need static shapes, but a tensor has the bounded shape "
+                    "xla-ext's ops need static shapes, but a tensor has the bounded shape "
                     f"{shape}; unset XLA_EXPERIMENTAL, or name the op in XLA_EXT_DISABLE"
                 )
             argument = _new_array((tensor.dtype, shape["type"], shape["sizes"]))

@@ -27,12 +27,16 @@ _start_without_gil = functools.partial(_XLAC._xla_wait_device_ops, ["SPMD:0"])
 @functools.cache
 def install() -> None:
     for name in _QUERIES.split():
-        setattr(_XLAC, name, functools.partial(_query, name, getattr(_XLAC, name)))
+        _intercept(name, getattr(_XLAC, name))
 
 
-def _query(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if _XLAC._xla_runtime_is_initialized():
-        setattr(_XLAC, name, stock)
-    elif threading.active_count() > 1:
-        _start_without_gil()
-    return stock(*args, **kwargs)
+def _intercept(name: str, stock: Callable[..., Any]) -> None:
+    def query(*args: Any, **kwargs: Any) -> Any:
+        if not _XLAC._xla_runtime_is_initialized():
+            if threading.active_count() > 1:
+                _start_without_gil()
+        elif getattr(_XLAC, name) is query:
+            setattr(_XLAC, name, stock)
+        return stock(*args, **kwargs)
+
+    setattr(_XLAC, name, query)
