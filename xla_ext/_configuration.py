@@ -45,9 +45,10 @@ def configure(settings: Settings, device: str) -> Configuration:
 
 
 def require_known_rules(configuration: Configuration, ops: Collection[str]) -> None:
-    """Any built-in profile's limit may be named, so that one setting serves on every device."""
+    """Any form or built-in limit may be named, so that one setting serves on every device."""
     built_in = map(profiles.load_profile, profiles.built_in_names())
-    names = {*ops, *configuration.rules, *(limit.name for p in built_in for limit in p.limits)}
+    limits = [limit.name for profile in built_in for limit in profile.limits]
+    names = {*ops, *configuration.rules, *profiles.FORMS, *limits}
     settings = configuration.settings
     for variable, given in (("DISABLE", settings.disable), ("ENABLE", settings.enable)):
         for name in sorted(given):

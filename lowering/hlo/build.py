@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from lowering.hlo import marks
 from lowering.hlo.dtypes import PRED, S32, DType
 from lowering.hlo.graph import Computation, Instruction, Operand, full, pointwise
 from lowering.hlo.schema import InstructionProto
@@ -66,11 +67,14 @@ def while_loop(
     start: Sequence[Instruction],
     condition: Callable[..., Instruction],
     step: Callable[..., Sequence[Instruction]],
+    most_trips: int | None = None,
 ) -> list[Instruction]:
+    """`most_trips` is as for `marks.MOST_TRIPS`."""
     state = make_tuple(start)
     body = computation("body", [state.shape], lambda x: step(*elements(x)))
     test = computation("condition", [state.shape], lambda x: condition(*elements(x)))
-    return elements(make("while", state.shape, state, called=(body, test)))
+    loop = make("while", state.shape, state, called=(body, test))
+    return elements(marks.marked(loop, marks.MOST_TRIPS, str(most_trips)) if most_trips else loop)
 
 
 def conditional(
@@ -96,6 +100,11 @@ def barrier(x: Instruction) -> Instruction:
 def make_tuple(values: Iterable[Instruction]) -> Instruction:
     operands = tuple(values)
     return Instruction("tuple", tuple_shape(x.shape for x in operands), operands)
+
+
+def shaped_like(model: Instruction, arrays: Sequence[Instruction]) -> Instruction:
+    """The inverse of `elements`: a tuple if `model` is one."""
+    return make_tuple(arrays) if model.shape.is_tuple else arrays[0]
 
 
 def element(values: Instruction, index: int) -> Instruction:
@@ -189,11 +198,19 @@ def transpose(x: Instruction, order: Sequence[int]) -> Instruction:
     return make("transpose", shape, x, dimensions=order)
 
 
-def crop(x: Instruction, starts: Sequence[int], limits: Sequence[int]) -> Instruction:
-    dims = tuple(limit - start for start, limit in zip(starts, limits, strict=True))
+def untranspose(x: Instruction, order: Sequence[int]) -> Instruction:
+    """Undoes `transpose` by the same order."""
+    return transpose(x, [order.index(axis) for axis in range(x.rank)])
+
+
+def crop(
+    x: Instruction, starts: Sequence[int], limits: Sequence[int], strides: Sequence[int] = ()
+) -> Instruction:
+    spans = list(map(range, starts, limits, strides or [1] * x.rank))
+    dims = tuple(map(len, spans))
     if dims == x.dims:
         return x
-    bounds = [{"start": a, "limit": b, "stride": 1} for a, b in zip(starts, limits, strict=True)]
+    bounds = [{"start": span.start, "limit": span.stop, "stride": span.step} for span in spans]
     return make("slice", Shape(x.dtype, dims), x, slice_dimensions=bounds)
 
 
@@ -215,13 +232,19 @@ def rows_from(x: Instruction, start: Instruction, count: int) -> Instruction:
     return make("dynamic-slice", Shape(x.dtype, dims), x, start, *rest, dynamic_slice_sizes=dims)
 
 
+def pad(x: Instruction, value: Instruction, amounts: Sequence[tuple[int, int, int]]) -> Instruction:
+    """`amounts` says, for each dimension, how many go before, after and between the elements."""
+    if not any(map(any, amounts)):
+        return x
+    sides = zip(x.dims, amounts, strict=True)
+    dims = tuple(size + low + high + max(size - 1, 0) * gap for size, (low, high, gap) in sides)
+    padding = [{"low": low, "high": high, "interior": gap} for low, high, gap in amounts]
+    return make("pad", Shape(x.dtype, dims), x, value, padding_config={"dimensions": padding})
+
+
 def pad_end(x: Instruction, amounts: Sequence[int]) -> Instruction:
     """Appends zeros along each dimension."""
-    if not any(amounts):
-        return x
-    dims = tuple(size + amount for size, amount in zip(x.dims, amounts, strict=True))
-    padding = {"dimensions": [{"high": amount} for amount in amounts]}
-    return make("pad", Shape(x.dtype, dims), x, full((), 0, x.dtype), padding_config=padding)
+    return pad(x, full((), 0, x.dtype), [(0, amount, 0) for amount in amounts])
 
 
 def concatenate(parts: Sequence[Instruction], axis: int = 0) -> Instruction:
@@ -245,7 +268,9 @@ def identity(opcode: str, dtype: DType) -> float:
     if opcode in ("maximum", "minimum"):
         least, greatest = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
         return least if opcode == "maximum" else greatest
-    return {"add": 0, "or": 0, "multiply": 1, "and": 1}[opcode]
+    if opcode == "and" and dtype.is_integer:
+        return -1 if dtype.is_signed else dtype.max
+    return {"add": 0, "or": 0, "xor": 0, "multiply": 1, "and": 1}[opcode]
 
 
 def reduce(x: Instruction, opcode: str, axes: Iterable[int] | None = None) -> Instruction:
@@ -273,17 +298,20 @@ def scan(x: Instruction, opcode: str, axis: int = 0) -> Instruction:
     return make("reduce-window", x.shape, x, start, called=called, window={"dimensions": window})
 
 
+def precedes(left: Sequence[Instruction], right: Sequence[Instruction]) -> Instruction:
+    """Whether the keys `left` come before `right`, with the first most significant."""
+    *leading, (a, b) = zip(left, right, strict=True)
+    result = a < b
+    for a, b in reversed(leading):
+        result = select(a.eq(b), result, a < b)
+    return result
+
+
 def sort(keys: Sequence[Instruction], *payloads: Instruction) -> list[Instruction]:
-    """Stably sorts vectors by `keys`, the first most significant. Returns keys, then payloads."""
-
-    def precedes(*pairs: Instruction) -> Instruction:
-        *leading, (a, b) = [pairs[2 * lane : 2 * lane + 2] for lane in range(len(keys))]
-        result = a < b
-        for a, b in reversed(leading):
-            result = select(a.eq(b), result, a < b)
-        return result
-
-    lanes = (*keys, *payloads)
-    order = computation("precedes", [Shape(x.dtype) for x in lanes for _ in range(2)], precedes)
+    """Stably sorts along the last axis, in the order of `precedes`. Returns keys, then payloads."""
+    lanes, end = (*keys, *payloads), 2 * len(keys)
+    shapes = [Shape(x.dtype) for x in lanes for _ in range(2)]
+    order = computation("precedes", shapes, lambda *xs: precedes(xs[:end:2], xs[1:end:2]))
     shape = tuple_shape(x.shape for x in lanes) if len(lanes) > 1 else lanes[0].shape
-    return elements(make("sort", shape, *lanes, called=[order], dimensions=[0], is_stable=True))
+    axes = [keys[0].rank - 1]
+    return elements(make("sort", shape, *lanes, called=[order], dimensions=axes, is_stable=True))

@@ -44,7 +44,8 @@ def read_file(data: bytes) -> tuple[Form, Module]:
     return form, module
 
 
-def write_file(form: Form, module: bytes, original: bytes) -> bytes:
+def write_file(form: Form, module: bytes, original: bytes, **options: bool) -> bytes:
+    """`options` are those of `stablehlo.from_hlo`."""
     match form:
         case Form.HLO_TEXT:
             return stablehlo.print_hlo_text(module)
@@ -52,7 +53,7 @@ def write_file(form: Form, module: bytes, original: bytes) -> bytes:
             return module
         case Form.HLO_DUMP:
             return bytes(DumpProto(hlo_module=module).SerializeToString())
-    return stablehlo.from_hlo(module, like=original)
+    return stablehlo.from_hlo(module, like=original, **options)
 
 
 def _read_proto(data: bytes) -> tuple[Form, Module]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from lowering.hlo import literals
+from lowering.hlo import folding, literals
 from lowering.hlo.dtypes import F32, PRED, DType
 from lowering.hlo.schema import InstructionProto, Message, edited
 from lowering.hlo.shapes import Shape
@@ -206,12 +206,29 @@ def pointwise(
     attributes: Message = _NO_ATTRIBUTES,
 ) -> Instruction:
     """Work on spread scalars is done once, on the scalars. XLA would hoist it one step a run."""
+    if not shape.dims:
+        result = Instruction(opcode, shape, operands, attributes)
+        return folded(result) or result
     for x in operands:
         if x.opcode != "broadcast" or x.operands[0].dims or x.sharding is not None:
             return Instruction(opcode, shape, operands, attributes)
     scalars = tuple(x.operands[0] for x in operands)
-    result = Instruction(opcode, Shape(shape.dtype), scalars, attributes)
+    result = pointwise(opcode, Shape(shape.dtype), scalars, attributes)
     return Instruction("broadcast", shape, (result,))
+
+
+def folded(x: Instruction) -> Instruction | None:
+    """The constant that `x` equals, if it is a scalar made from integer constants.
+
+    Backends know a reduction by its constant start, so arithmetic on that must leave a constant.
+    """
+    if x.dims or x.opcode not in folding.OPCODES or any(y.opcode != "constant" for y in x.operands):
+        return None
+    if any(y.dims or y.dtype not in folding.DTYPES for y in (x, *x.operands)):
+        return None
+    values = [int(literals.decode_literal(y.attributes.literal)[1][0]) for y in x.operands]
+    operation = x.attributes.comparison_direction or x.opcode
+    return full((), folding.result(operation, values, x.dtype), x.dtype)
 
 
 def constant(shape: Shape, values: literals.Values | Sequence[float]) -> Instruction:

@@ -5,10 +5,34 @@ has the table's other dimensions, with the positions' own inserted before number
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction
 from lowering.hlo.shapes import Shape
+
+
+class Numbers(NamedTuple):
+    """The dimension numbers of a gather or a scatter, under one set of names."""
+
+    indexed: tuple[int, ...]  # the table's axis for each component of an index vector
+    dropped: tuple[int, ...]  # the table's axes of which one element is moved, with no dimension
+    window: tuple[int, ...]  # where the table's other axes stand in the result or the updates
+    paired: dict[int, int]  # the table's batching axes, each with its place among the indices' own
+    vector_axis: int  # of the indices
+
+
+def numbers_of(x: Instruction) -> Numbers:
+    if x.opcode == "gather":
+        n = x.attributes.gather_dimension_numbers
+        axes = n.start_index_map, n.collapsed_slice_dims, n.offset_dims
+        pairs = zip(n.operand_batching_dims, n.start_indices_batching_dims, strict=True)
+    else:
+        n = x.attributes.scatter_dimension_numbers
+        axes = n.scatter_dims_to_operand_dims, n.inserted_window_dims, n.update_window_dims
+        pairs = zip(n.input_batching_dims, n.scatter_indices_batching_dims, strict=True)
+    paired = {axis: other - (other > n.index_vector_dim) for axis, other in pairs}
+    return Numbers(tuple(axes[0]), tuple(axes[1]), tuple(axes[2]), paired, n.index_vector_dim)
 
 
 def selection_dims(

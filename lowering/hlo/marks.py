@@ -6,8 +6,10 @@ from lowering.hlo.graph import Instruction
 IN_RANGE = "xla_ext_in_range"
 # On the gather or scatter at the heart of an op that profiles name; the value is that name.
 OP = "xla_ext_op"
-# On the select that puts 0 for a lookup's index out of range. What is read there is discarded.
+# On the select that puts another place for an index out of range, where nothing is kept or changed.
 PATCHED = "xla_ext_patched"
+# On a loop that ends within this many trips, and whose result further trips would not change.
+MOST_TRIPS = "xla_ext_most_trips"
 
 
 def marked(x: Instruction, key: str, value: str = "true") -> Instruction:

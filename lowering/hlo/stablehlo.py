@@ -1,12 +1,14 @@
-"""StableHLO and HLO text, to and from serialized HLO, through jaxlib."""
+"""StableHLO and HLO text, to and from serialized HLO, through jaxlib 0.7.1 or later."""
 
 import contextlib
+import importlib
 import io
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from lowering.errors import LoweringError
+from lowering.hlo import stablehlo_repairs as repairs
 
 BYTECODE_MAGIC = b"ML\xefR"
 _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
@@ -14,40 +16,57 @@ _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
 
 def to_hlo(program: bytes) -> bytes:
     """`program` is text, bytecode or a portable artifact."""
-    with _mlir() as (converters, context):
-        if _artifact_version(program):
-            module = converters.deserialize_portable_artifact(program, context)
-            program = _bytecode(module)
+    with _mlir() as converters:
         computation = converters.mlir_module_to_xla_computation(program, False, False)
         return bytes(computation.as_serialized_hlo_module_proto())
 
 
-def from_hlo(module: bytes, like: bytes) -> bytes:
+def from_hlo(
+    module: bytes, like: bytes, types_compares: bool = True, generalizes_dots: bool = True
+) -> bytes:
     """In the form of `like`; for a portable artifact, at its version too."""
-    with _mlir() as (converters, _):
+    with _mlir() as converters:
         from jaxlib.mlir import ir
 
-        parsed = ir.Module.parse(converters.hlo_to_stablehlo(module))
+        parsed = ir.Module.parse(converters.hlo_to_stablehlo(repairs.composites_as_calls(module)))
+        repairs.restore_composites(parsed)
+        if types_compares:
+            repairs.type_compares(parsed)
+        if generalizes_dots:
+            repairs.generalize_dots(parsed)
         if version := _artifact_version(like):
-            return bytes(converters.serialize_portable_artifact(parsed, version, True))
+            return bytes(converters.serialize_portable_artifact(_bytecode(parsed), version, True))
         return _bytecode(parsed) if like.startswith(BYTECODE_MAGIC) else str(parsed).encode()
+
+
+def as_text(program: bytes) -> str:
+    """StableHLO in any form, as text."""
+    with _mlir() as converters:
+        from jaxlib.mlir import ir
+
+        if _artifact_version(program):
+            return str(converters.deserialize_portable_artifact(program))
+        return str(ir.Module.parse(program))
 
 
 def parse_hlo_text(text: bytes) -> bytes:
     with _mlir():
-        from jaxlib import _hlo
-
-        return bytes(_hlo.hlo_module_from_text(text.decode()).as_serialized_hlo_module_proto())
+        parsed = _hlo_bindings().hlo_module_from_text(text.decode())
+        return bytes(parsed.as_serialized_hlo_module_proto())
 
 
 def print_hlo_text(module: bytes) -> bytes:
     with _mlir():
-        from jaxlib import _hlo
-
-        options = _hlo.HloPrintOptions()
+        options = _hlo_bindings().HloPrintOptions()
         options.print_large_constants = True
-        parsed = _hlo.HloModule.from_serialized_hlo_module_proto(module)
+        parsed = _hlo_bindings().HloModule.from_serialized_hlo_module_proto(module)
         return str(parsed.to_string(options)).encode()
+
+
+def _hlo_bindings() -> Any:
+    """Newer jaxlibs keep them in a module of their own."""
+    older = importlib.import_module("jaxlib._jax")
+    return older if hasattr(older, "HloModule") else importlib.import_module("jaxlib._hlo")
 
 
 def _artifact_version(program: bytes) -> str | None:
@@ -62,7 +81,7 @@ def _bytecode(module: Any) -> bytes:
 
 
 @contextlib.contextmanager
-def _mlir() -> Iterator[tuple[Any, Any]]:
+def _mlir() -> Iterator[Any]:
     try:
         from jaxlib import _jax
         from jaxlib.mlir import ir
@@ -70,7 +89,7 @@ def _mlir() -> Iterator[tuple[Any, Any]]:
         from jaxlib.mlir.dialects import chlo, mhlo, stablehlo
     except ImportError as error:
         raise LoweringError(
-            "StableHLO and HLO text are converted with jaxlib, which is missing or too old "
+            "StableHLO and HLO text are converted with jaxlib 0.7.1 or later, which is missing "
             f"({error}); install xla-ext with its 'jax' extra"
         ) from error
     registry = ir.DialectRegistry()
@@ -82,6 +101,6 @@ def _mlir() -> Iterator[tuple[Any, Any]]:
             register(context)
         stablehlo.register_dialect(context)
         try:
-            yield _jax.mlir, context
+            yield _jax.mlir
         except (ir.MLIRError, RuntimeError) as error:
             raise LoweringError(f"XLA cannot convert the program: {str(error)[:600]}") from None

@@ -29,7 +29,7 @@ class Positions(NamedTuple):
     def or_else(self, otherwise: int) -> Instruction:
         if self.valid is None:
             return self.values
-        return build.select(self.valid, self.values, otherwise)
+        return marks.marked(build.select(self.valid, self.values, otherwise), marks.PATCHED)
 
     def only(self, wanted: Instruction) -> "Positions":
         return Positions(self.values, wanted if self.valid is None else self.valid & wanted)
@@ -86,10 +86,7 @@ def gather(
     dims = indexing.selection_dims(table, axes, batch, at)
     if 0 in dims or not table.shape.size:
         return full(dims, 0, table.dtype)
-    places = [
-        p.values if p.valid is None else marks.marked(p.or_else(0), marks.PATCHED)
-        for p in positions
-    ]
+    places = [p.or_else(0) for p in positions]
     result = _known_as(op, indexing.gather(table, axes, places, at))
     masks = [p.valid for p in positions if p.valid is not None]
     if not masks:

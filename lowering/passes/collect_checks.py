@@ -16,6 +16,9 @@ from lowering.passes.guards import GUARD
 # For each check, a scalar that is true if it failed.
 Verdicts: TypeAlias = dict[Check, Instruction]
 
+# What a failed check gives; the interposer has the same number. A compile-only run leaves junk in
+# its outputs, which must not pass for a failure. bf16 holds this exactly, should it pass through.
+FAILED = 0xB50000
 _PASSED = full((), False, PRED)
 
 
@@ -28,7 +31,7 @@ def run(module: Module, context: Context) -> Module:
     if not checks_in[module.entry]:
         return module
     entry, verdicts = _Collector(checks_in).strip(module.entry, module.entry.parameters)
-    status = build.convert(build.stack(list(verdicts.values())), S32)
+    status = build.convert(build.stack(list(verdicts.values())), S32) * FAILED
     extras = dataclasses.replace(module.extras, checks=tuple(verdicts))
     return signature.with_more_outputs(Module(entry, module.header, extras), [status])
 
@@ -62,6 +65,8 @@ class _Collector:
                 return None
             if x.opcode == "while":
                 result, *failed = self._loop(x, checks)
+            elif x.attributes.is_composite:
+                result, *failed = self._beside_composite(x, checks)
             elif x.opcode in ("call", "conditional"):
                 result, *failed = self._branches(x, checks)
             else:
@@ -71,6 +76,13 @@ class _Collector:
 
         return substitute(computation, arguments, rule), verdicts
 
+    def _beside_composite(self, x: Instruction, checks: list[Check]) -> list[Instruction]:
+        """A backend runs its own kernel in place of the body, so the checks are made outside."""
+        (body,) = x.called
+        verdicts = self.strip(body, x.operands)[1]
+        kept = x.replace(called=[self.strip(body, body.parameters)[0]])
+        return [kept, *(verdicts[check] for check in checks)]
+
     def _branches(self, x: Instruction, checks: list[Check]) -> list[Instruction]:
         def reporting(branch: Computation) -> Computation:
             stripped, verdicts = self.strip(branch, branch.parameters)
@@ -78,7 +90,7 @@ class _Collector:
             return dataclasses.replace(stripped, root=build.make_tuple([stripped.root, *failed]))
 
         called = [reporting(branch) for branch in x.called]
-        joined = x.replace(shape=called[0].root.shape, called=called, is_composite=False)
+        joined = x.replace(shape=called[0].root.shape, called=called)
         return build.elements(joined.annotated(x.metadata, None))
 
     def _loop(self, loop: Instruction, checks: list[Check]) -> list[Instruction]:

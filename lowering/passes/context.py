@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.origins import Origin, origin_of
+from lowering.passes.switches import TYPED_COMPARES
 from lowering.profiles import Profile
 
 
@@ -50,6 +51,15 @@ class Context:
         """The end of an error message that points at the user's code."""
         origin = self.origin(instruction)
         return f"It comes from {origin}." if origin.line else "XLA_HLO_DEBUG=1 shows the line."
+
+    @property
+    def stablehlo_options(self) -> dict[str, bool]:
+        """The rules that act as a program is written as StableHLO."""
+        switched_off = {gap.form for gap in self.profile.gaps} - self.rules
+        return {
+            "types_compares": TYPED_COMPARES in self.rules,
+            "generalizes_dots": "plain_dot" not in switched_off,
+        }
 
     def record(self, action: Action, instruction: Instruction, detail: str = "") -> None:
         self.events[Event(action, instruction.opcode, self.origin(instruction), detail)] += 1

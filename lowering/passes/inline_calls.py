@@ -5,6 +5,7 @@ from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import forwarded_element, rewrite_module, standing_for, substitute
 from lowering.passes.context import Context
+from lowering.passes.custom_calls import composite_indices
 
 
 def run(module: Module, context: Context) -> Module:
@@ -16,11 +17,19 @@ def _flatten(x: Instruction) -> Instruction | None:
         return element
     if x.opcode not in ("call", "fusion") or x.called[0].effects:
         return None
-    if x.opcode == "fusion" or x.attributes.is_composite:
-        # A backend may run these with a kernel of its own, which would not compute in two words.
-        body = x.called[0].instructions
-        return _inline(x) if any(inner.shape.holds(WIDE_INTEGERS) for inner in body) else None
-    return _inline(x)
+    return None if _is_kernel(x) else _inline(x)
+
+
+def _is_kernel(x: Instruction) -> bool:
+    """Whether a backend may run `x` with a kernel of its own, which is exact in 32 bits."""
+    if x.opcode == "fusion":
+        return not any(inner.shape.holds(WIDE_INTEGERS) for inner in x.called[0].instructions)
+    indices = composite_indices(x)
+    if indices is None:
+        is_narrow = not any(value.shape.holds(WIDE_INTEGERS) for value in (x, *x.operands))
+        return bool(x.attributes.is_composite) and is_narrow
+    # Those that only compare, such as top-k, do it in floats.
+    return bool(indices) or not x.operands[0].dtype.is_integer
 
 
 def _inline(call: Instruction) -> Instruction:

@@ -18,10 +18,12 @@ from lowering.passes import (
     threefry,
     wide_tensors,
 )
-from lowering.passes.backend import in_range_writes, rehearsal, workarounds
+from lowering.passes.backend import workarounds
 from lowering.passes.context import Context
 from lowering.passes.cpu import forms, plain_reads
 from lowering.passes.integers import boundary
+from lowering.passes.legalize import driver as legalize
+from lowering.passes.rehearsal import driver as rehearsal
 from lowering.passes.switches import DOWNCAST
 
 # Each with the rules that must all be on for it to run.
@@ -35,12 +37,12 @@ PASSES: tuple[tuple[Callable[[Module, Context], Module], set[str]], ...] = (
     (narrow_floats.run, {DOWNCAST}),
     (sparse_update.run, {switches.SPARSE_UPDATE}),
     (compact_gradient.run, {switches.COMPACT_GRADIENT}),
-    (in_range_writes.run, {switches.IN_RANGE_WRITES}),
     (workarounds.run, set()),
     (collective_channels.run, {switches.COLLECTIVE_CHANNELS}),
     (manual_regions.run, set()),
     (plain_reads.run, {switches.CPU_FORMS}),
     (collect_checks.run, set()),
+    (legalize.run, set()),
     (forms.run, {switches.CPU_FORMS}),
     (rehearsal.run, {switches.REHEARSAL}),
     (legality.run, {DOWNCAST}),

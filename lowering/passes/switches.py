@@ -19,6 +19,7 @@ COLLECTIVE_CHANNELS = "collective_channels"
 SPARSE_UPDATE = "sparse_update"
 COMPACT_GRADIENT = "compact_gradient"
 CPU_FORMS = "cpu_forms"
+TYPED_COMPARES = "typed_compares"
 
 
 class Switch(NamedTuple):
@@ -55,9 +56,13 @@ SWITCHES = {
         "gives lookups, row scatters and checks the forms that XLA's CPU backend runs fastest",
         "with the interposer, on a CPU that rehearses nothing",
     ),
+    TYPED_COMPARES: Switch(
+        "marks StableHLO's integer compares as signed or unsigned, without which they fold wrongly",
+        "with the interposer",
+    ),
     REHEARSAL: Switch(
-        "rejects what the profile's backend would reject",
-        "on a CPU, with a profile that has limits",
+        "rejects what the profile's backend would reject, and rounds what it would round",
+        "on a CPU, with a profile that has limits or gaps",
     ),
 }
 
@@ -80,6 +85,8 @@ def rules_for(
         for limit in profile.limits
     )
 
+    names = [*(limit.name for limit in profile.limits), *(gap.form for gap in profile.gaps)]
+
     def chosen(defaults: dict[str, bool]) -> dict[str, bool]:
         return {
             name: name in enable or (on and name not in disable) for name, on in defaults.items()
@@ -91,8 +98,8 @@ def rules_for(
             FLOAT64_CHECK: downcast,
             FREQUENT_IDS: limits_gradient,
             IN_RANGE_WRITES: not profile.skips_out_of_range_writes,
-            REHEARSAL: on_cpu and (bool(profile.limits) or not profile.has_64_bit_types),
-            **{limit.name: True for limit in profile.limits},
+            REHEARSAL: on_cpu and (bool(names) or not profile.has_64_bit_types),
+            **dict.fromkeys(names, True),
         }
     )
     interposes = (
@@ -104,6 +111,7 @@ def rules_for(
         COLLECTIVE_CHANNELS: interposes and on_cpu,
         SPARSE_UPDATE: scatters_freely,
         COMPACT_GRADIENT: scatters_freely,
-        CPU_FORMS: interposes and on_cpu and not profile.limits,
+        CPU_FORMS: interposes and on_cpu and not names,
+        TYPED_COMPARES: interposes,
     }
     return chosen(alongside) | needed

@@ -9,19 +9,21 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from lowering.profiles.records import ANY_FLOAT, ROLES, Limit, Profile, ProfileError
+from lowering.profiles.forms import FORMS
+from lowering.profiles.records import ANY_FLOAT, ROLES, Gap, Limit, Profile, ProfileError
 
 FORMAT_VERSION = 1
 
 _FOLDER = Path(__file__).parent
 _LARGEST_FILE = 2**20
 _FLAGS = ("has_64_bit_types", "skips_out_of_range_writes")
-_KEYS = ("format", "name", "extends", "devices", *_FLAGS, "lifted", "limits")
+_KEYS = ("format", "name", "extends", "devices", *_FLAGS, "lifted", "limits", "lacks", "inexact")
+_GAP_KEYS = ("form", "reason", "source")
 _LIMIT_KEYS = [field.name for field in dataclasses.fields(Limit)]
 _FLOATS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 _INDEX_TYPES = {"int32": "s32", "uint32": "u32"}
 _BOOLEAN_LINE = re.compile(r"^[ \t]*\w+[ \t]*=[ \t]*(true|false)\b", re.IGNORECASE | re.MULTILINE)
-_LIMITS_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*limits[ \t]*\]\]", re.IGNORECASE | re.MULTILINE)
+_TABLE_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*\w+[ \t]*\]\]", re.MULTILINE)
 
 
 def built_in_names() -> list[str]:
@@ -70,7 +72,7 @@ def _parse(path: Path) -> dict[str, Any]:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Only reasons and comments can hold other than ASCII, so an odd byte there does no harm.
     text = re.sub("\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
-    for pattern in (_BOOLEAN_LINE, _LIMITS_HEADER):
+    for pattern in (_BOOLEAN_LINE, _TABLE_HEADER):
         text = pattern.sub(lambda match: match[0].lower(), text)
     try:
         return tomllib.loads(text)
@@ -84,7 +86,7 @@ class _Table:
     def __init__(self, values: object, place: str, keys: Collection[str]) -> None:
         self.place = place
         if not isinstance(values, dict):
-            raise ProfileError(f"{place}must be a table, written [[limits]]")
+            raise ProfileError(f"{place}must be a table, under a heading in [[double brackets]]")
         self.values = {self.choice("a key", key, keys): value for key, value in values.items()}
         if len(self.values) < len(values):
             raise ProfileError(f"{place}a key is given twice, in different letter case")
@@ -104,10 +106,15 @@ class _Table:
             raise ProfileError(f"{self.place}{key!r} is {value!r}, but must be {wanted}")
         return value
 
-    def words(self, key: str, default: list[str] | None = None) -> list[str]:
-        """A list of strings; one string stands for a list of one."""
+    def entries(self, key: str, is_required: bool = False) -> list[Any]:
+        """One string stands for a list of one."""
         given = self.values.get(key)
-        words = [given] if isinstance(given, str) else self.get(key, list, default)
+        return (
+            [given] if isinstance(given, str) else self.get(key, list, None if is_required else [])
+        )
+
+    def words(self, key: str, is_required: bool = False) -> list[str]:
+        words = self.entries(key, is_required)
         if not all(isinstance(word, str) for word in words):
             raise ProfileError(f"{self.place}{key!r} is {words!r}, but must list text in quotes")
         return words
@@ -124,7 +131,8 @@ def _require_format(table: _Table) -> None:
 
 def _profile(table: _Table, base: Profile, default_name: str) -> Profile:
     inherited = {limit.name: limit for limit in base.limits}
-    lifted = {table.choice("an entry of 'lifted'", n, inherited) for n in table.words("lifted", [])}
+    liftable = [*inherited, *(gap.form for gap in base.gaps)]
+    lifted = {table.choice("an entry of 'lifted'", n, liftable) for n in table.words("lifted")}
     own: dict[str, Limit] = {}
     for number, values in enumerate(table.get("limits", list, []), 1):
         limit = _limit(_Table(values, f"limit {number}: ", _LIMIT_KEYS))
@@ -141,10 +149,25 @@ def _profile(table: _Table, base: Profile, default_name: str) -> Profile:
             )
     return Profile(
         name=table.get("name", str, default_name),
-        devices=tuple(device.upper() for device in table.words("devices", [])),
+        devices=tuple(device.upper() for device in table.words("devices")),
         limits=tuple(limits),
+        gaps=_gaps(table, [gap for gap in base.gaps if gap.form not in lifted]),
         **{flag: table.get(flag, bool, getattr(base, flag)) for flag in _FLAGS},
     )
+
+
+def _gaps(table: _Table, inherited: list[Gap]) -> tuple[Gap, ...]:
+    own: dict[str, Gap] = {}
+    for key, is_inexact in (("lacks", False), ("inexact", True)):
+        valid = [name for name, form in FORMS.items() if form.error or not is_inexact]
+        for number, values in enumerate(table.entries(key), 1):
+            fields = {"form": values} if isinstance(values, str) else values
+            entry = _Table(fields, f"{key} {number}: ", _GAP_KEYS)
+            form = entry.choice("'form'", entry.get("form", str), valid)
+            if form in own:
+                raise ProfileError(f"{entry.place}the form {form!r} is listed twice; remove one")
+            own[form] = Gap(form, is_inexact, *(entry.get(k, str, "") for k in _GAP_KEYS[1:]))
+    return tuple(({gap.form: gap for gap in inherited} | own).values())
 
 
 def _limit(table: _Table) -> Limit:
@@ -155,7 +178,10 @@ def _limit(table: _Table) -> Limit:
         raise ProfileError(f"{table.place}'name' is {name!r}, but must be one word")
     spellings = _INDEX_TYPES if operand == "ids" else _FLOATS | {ANY_FLOAT: ANY_FLOAT}
     valid = list(dict.fromkeys([*spellings.values(), *spellings]))
-    given = [word.lower().strip().removeprefix("torch.") for word in table.words("dtypes")]
+    given = [
+        word.lower().strip().removeprefix("torch.")
+        for word in table.words("dtypes", is_required=True)
+    ]
     dtypes = [table.choice("an entry of 'dtypes'", word, valid) for word in given or [""]]
     texts = (table.get(key, str, "") for key in ("reason", "source"))
     return Limit(name, op, operand, tuple(spellings.get(d, d) for d in dtypes), *texts)

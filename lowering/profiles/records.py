@@ -1,4 +1,4 @@
-"""A profile and its limits."""
+"""A profile, its limits on dtypes, and its gaps."""
 
 from dataclasses import dataclass
 
@@ -35,9 +35,20 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """The backend lacks one of `FORMS`, or computes it inexactly."""
+
+    form: str
+    is_inexact: bool
+    reason: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
 class Profile:
     name: str
     devices: tuple[str, ...] = ()  # the values of PJRT_DEVICE that choose it
     has_64_bit_types: bool = True
     skips_out_of_range_writes: bool = True
     limits: tuple[Limit, ...] = ()
+    gaps: tuple[Gap, ...] = ()

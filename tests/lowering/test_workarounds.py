@@ -12,7 +12,7 @@ from lowering.hlo.module import Module
 from lowering.hlo.shapes import Shape
 from lowering.ops import embedding
 from lowering.profiles import load_profile
-from tests.lowering.programs import Refused, assert_exact, hlo_of, narrowed, run_narrowed
+from tests.lowering.programs import Refused, assert_exact, execute, hlo_of, narrowed, run_narrowed
 
 BIG = np.random.default_rng(0).integers(-(2**31), 2**31, (4, 6)).astype("int32")
 ROWS = np.array([3, 0, 3, 7], "int32")
@@ -67,7 +67,7 @@ def test_rehearsal_rejects_a_program_whose_workaround_is_off(backend, limit):
     module = NEEDING[limit.op]()
     narrowed(module, backend=backend)
     with pytest.raises(LoweringError, match=f"reject {limit.op} with [fs]32 .*rule {limit.name}"):
-        narrowed(module, backend=backend, disable={limit.name})
+        narrowed(module, backend=backend, disable={limit.name, "multi_axis_gather"})
 
 
 EXACT = {
@@ -90,7 +90,8 @@ EXACT = {
         x.reshape(2, 3, 4)[i % 2, :, i],
         x.reshape(2, 3, 4)[:, i[:, None] % 3, i],
     ),
-    "top k": lambda x, i: lax.top_k(x >> 8, 3),
+    "large updates": lambda x, i: [getattr(x.at[i], f)(x) for f in ("max", "min", "multiply")],
+    "top k": lambda x, i: (lax.top_k(x >> 8, 3), lax.top_k(x, 3), lax.top_k(x & -(2**30), 4)),
 }
 
 
@@ -100,41 +101,30 @@ def test_integers_stay_exact(name, backend):
     assert_exact(EXACT[name], BIG, ROWS, backend=backend)
 
 
-def test_all_reduce_on_neuron():
-    np.testing.assert_array_equal(run_narrowed(all_reduce("add"), BIG, backend="neuron")[0], BIG)
-    small = BIG >> 8
-    np.testing.assert_array_equal(
-        run_narrowed(all_reduce("maximum"), small, backend="neuron")[0], small
-    )
+@pytest.mark.parametrize("opcode", ["add", "maximum", "minimum"])
+@pytest.mark.parametrize("values", [BIG, BIG >> 8], ids=["large", "small"])
+def test_all_reduce_on_neuron(opcode, values):
+    (result,) = run_narrowed(all_reduce(opcode), values, backend="neuron")
+    np.testing.assert_array_equal(result, values)
 
 
+def test_what_neuron_cannot_keep_exact_is_checked():
+    with pytest.raises(Refused, match=r"2\*\*24 or more.*limit integer_all_reduce"):
+        run_narrowed(all_reduce("multiply"), BIG, backend="neuron")
+
+
+@pytest.mark.parametrize("opcode", ["add", "assign", "maximum"])
 @pytest.mark.parametrize(
-    ("module", "arguments"),
-    [
-        (NEEDING["accumulating_scatter"], (BIG, ROWS)),
-        (lambda: hlo_of(lambda x: lax.top_k(x, 2)[1], BIG), (BIG,)),
-        (lambda: all_reduce("maximum"), (BIG,)),
-    ],
+    "ids", [[2, 4, -1, 99], [9, 3, 7, 3], [4, 5, -1, -9], [0, 0, 8, 0]], ids=str
 )
-def test_what_neuron_cannot_keep_exact_is_checked(module, arguments):
-    with pytest.raises(Refused, match=r"2\*\*24 or more.*limit integer_"):
-        run_narrowed(module(), *arguments, backend="neuron")
-
-
-@pytest.mark.parametrize("opcode", ["add", "assign"])
-def test_no_write_is_out_of_range(opcode):
-    module = module_of(lambda x, ids: indexing.scatter(x, [0], [ids], x, opcode), TABLE, IDS)
-    (scatter,) = (
-        x for x in narrowed(module, backend="neuron").instructions() if x.opcode == "scatter"
-    )
-    entry = narrowed(module, backend="neuron").entry
-    (written,) = (x.operands[1] for x in entry.instructions if x.opcode == "scatter")
-    only_indices = Module(type(entry)("indices", entry.parameters, written))
-    (indices,) = run_narrowed(
-        only_indices, np.zeros((4, 3), "float32"), np.array([2, 4, -1, 99], "int32")
-    )
-    assert indices[0] == 2
-    assert 0 <= indices.min() <= indices.max() < scatter.dims[0]
+def test_no_write_is_out_of_range(opcode, ids):
+    """The rehearsal lets such a write land, and XLA on the original skips it."""
+    module = module_of(lambda x, ids: indexing.scatter(x, [0], [ids], x + 20, opcode), TABLE, IDS)
+    arguments = np.arange(12, dtype="float32").reshape(4, 3), np.array(ids, "int32")
+    (expected,) = execute(module, *arguments)
+    np.testing.assert_array_equal(run_narrowed(module, *arguments, backend="neuron")[0], expected)
+    (careless,) = run_narrowed(module, *arguments, backend="neuron", disable={"in_range_writes"})
+    assert not np.array_equal(careless, expected) or ids == [9, 3, 7, 3]
 
 
 def test_only_lossless_cast_pairs_are_removed():

@@ -57,7 +57,7 @@ def _narrow(data: bytes, configuration: Configuration) -> tuple[bytes, dict[str,
         form, original = files.read_file(data)
         context = Context(original, configuration.active, configuration.profile)
         module = run_passes(context)
-        written = files.write_file(form, write_module(module), data)
+        written = files.write_file(form, write_module(module), data, **context.stablehlo_options)
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
         # Nothing has verified the file, so the passes may trip over an instruction in it.
         raise LoweringError(f"it is not a well-formed program ({error!r})") from None

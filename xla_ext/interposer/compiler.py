@@ -14,7 +14,8 @@ from lowering.hlo.module import Module
 from lowering.hlo.schema import ModuleProto, ModuleWithConfigProto
 from lowering.passes.context import Action, Context
 from lowering.passes.pipeline import run_passes
-from lowering.passes.switches import COLLECTIVE_CHANNELS, CPU_FORMS, SPLIT_ARRAYS
+from lowering.passes.rehearsal.driver import check_stablehlo
+from lowering.passes.switches import COLLECTIVE_CHANNELS, CPU_FORMS, REHEARSAL, SPLIT_ARRAYS
 from xla_ext import _dump, _report, _warnings
 from xla_ext._configuration import Configuration
 from xla_ext.interposer.disguise import disguised
@@ -48,7 +49,9 @@ def rewrite(configuration: Configuration, form: str, code: bytes) -> tuple[bytes
         dump_result(after)
     _report.record_program(context.events)
     if form == "mlir":
-        after = stablehlo.from_hlo(after, like=code)
+        after = stablehlo.from_hlo(after, like=code, **context.stablehlo_options)
+        if REHEARSAL in context.rules:
+            check_stablehlo(after, context)
     warnings = _float64_warnings(context) if configuration.downcast else []
     return after, write_manifest(context.original, module), warnings
 

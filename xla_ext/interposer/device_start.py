@@ -27,7 +27,8 @@ _start_without_gil = functools.partial(_XLAC._xla_wait_device_ops, ["SPMD:0"])
 @functools.cache
 def install() -> None:
     for name in _QUERIES.split():
-        _intercept(name, getattr(_XLAC, name))
+        if hasattr(_XLAC, name):  # vendors' builds lack some
+            _intercept(name, getattr(_XLAC, name))
 
 
 def _intercept(name: str, stock: Callable[..., Any]) -> None:

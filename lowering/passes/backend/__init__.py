@@ -1,1 +1,1 @@
-"""Fits a program to a profile's limits, and rehearses the backend's own verdict."""
+"""Fits a program to a profile's limits on dtypes."""

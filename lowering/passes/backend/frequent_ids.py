@@ -1,31 +1,21 @@
 """Sums the gradients of equal ids in f32 before a low-precision embedding backward sees them.
 
-A scatter would be the natural way, but the backend would run that on the same kernel. So the rows
-are sorted by id and summed by doubling, with only slices, selects and additions.
+A scatter would be the natural way, but the backend would run that on the same kernel.
 """
 
 from lowering.hlo import build, indexing
-from lowering.hlo.graph import Instruction, full
+from lowering.hlo.dtypes import U32
+from lowering.hlo.graph import Instruction
+from lowering.passes.legalize.runs import combined_by_id
 
 
 def with_duplicates_summed(scatter: Instruction) -> Instruction:
     """The same scatter, in which each id has one update that is not zero."""
     table, ids, updates = scatter.operands
-    count = ids.shape.size
-    keys, order = build.sort([build.flatten(ids)], build.iota([count]))
-    sums = indexing.gather(build.reshape(updates, [count, table.dims[1]]), [0], [order])
-
-    distance = 1
-    while distance < count:
-        earlier = build.select_rows(_delayed(keys, distance).eq(keys), _delayed(sums, distance), 0)
-        sums, distance = sums + earlier, distance * 2
-    following = build.slice_along(build.concatenate([keys, keys]), 0, 1, count + 1)
-    is_last = following.ne(keys) | build.iota([count]).eq(count - 1)
-    totals = build.reshape(build.select_rows(is_last, sums, 0), updates.dims)
-    return indexing.redirected(scatter, table, build.reshape(keys, ids.dims), totals)
-
-
-def _delayed(x: Instruction, distance: int) -> Instruction:
-    """`x` moved down by `distance` rows, with zeros on top."""
-    top = full((distance, *x.dims[1:]), 0, x.dtype)
-    return build.concatenate([top, build.slice_along(x, 0, 0, x.dims[0] - distance)])
+    rows = build.reshape(updates, [ids.shape.size, table.dims[1]])
+    # All ids out of range act alike, and as one they leave the sort fewer bits to look at.
+    keys = build.minimum(build.convert(build.flatten(ids), U32), table.dims[0])
+    runs = combined_by_id(keys, [rows], scatter.called[0])
+    totals = build.reshape(build.select_rows(runs.is_last, runs.totals[0], 0), updates.dims)
+    sorted_ids = build.reshape(build.convert(runs.ids, ids.dtype), ids.dims)
+    return indexing.redirected(scatter, table, sorted_ids, totals)

@@ -4,7 +4,7 @@ import math
 
 from lowering.hlo import build
 from lowering.hlo.dtypes import F32, S32, U32
-from lowering.hlo.graph import Instruction
+from lowering.hlo.graph import Instruction, full
 from lowering.passes.integers.conversions import split_float
 from lowering.passes.integers.intervals import Range
 from lowering.passes.integers.words import Pair, choose
@@ -12,7 +12,9 @@ from lowering.passes.integers.words import Pair, choose
 # Each estimate of the quotient is made this much too small, which is far more than the error of
 # its f32 arithmetic: so it never overshoots, and still settles 17 bits.
 _MARGIN = 2.0**-18
-_BITS_PER_ESTIMATE = 17
+BITS_PER_ESTIMATE = 17
+# An odd number that is squared this often is 1 modulo 2**22, and an even one is 0 modulo 2**64.
+_SQUARINGS = 20
 
 
 def divide(a: Pair, b: Pair, dividends: Range) -> tuple[Pair, Pair]:
@@ -35,15 +37,19 @@ def _divide_short(a: Instruction, b: Pair) -> tuple[Pair, Pair]:
 
 
 def _divide_long(a: Pair, b: Pair, bits: int) -> tuple[Pair, Pair]:
-    divisor = build.maximum(_roughly(b), 1)
-    reciprocal = divisor.like(1 - _MARGIN) / divisor
+    reciprocal = low_reciprocal(_roughly(b))
     quotient, remainder = a.like(0), a
-    for _ in range(math.ceil((bits + 1) / _BITS_PER_ESTIMATE)):
+    for _ in range(math.ceil((bits + 1) / BITS_PER_ESTIMATE)):
         estimate = split_float(_roughly(remainder) * reciprocal)
         quotient, remainder = quotient + estimate, remainder - estimate * b
     is_short = remainder.compare("GE", b)
     quotient = quotient + Pair.extending(build.convert(is_short, U32))
     return quotient, choose(is_short, remainder - b, remainder)
+
+
+def low_reciprocal(divisor: Instruction) -> Instruction:
+    """An f32 that, times a dividend, never exceeds the true quotient."""
+    return divisor.like(1 - _MARGIN) / build.maximum(divisor, 1)
 
 
 def _roughly(x: Pair) -> Instruction:
@@ -76,8 +82,18 @@ def _power_by_loop(base: Pair, exponent: Pair) -> Pair:
         return [Pair(high, low) for high, low in zip(state[::2], state[1::2], strict=True)]
 
     final = build.while_loop(
-        words(base.like(1), base, exponent),
-        lambda *state: build.any_true(pairs(*state)[2].is_nonzero()),
-        lambda *state: words(*_power_step(*pairs(*state))),
+        [full((), 0, S32), *words(base.like(1), base, exponent)],
+        lambda trip, *state: (trip < _SQUARINGS) & build.any_true(pairs(*state)[2].is_nonzero()),
+        lambda trip, *state: [trip + 1, *words(*_power_step(*pairs(*state)))],
+        most_trips=_SQUARINGS,
     )
-    return pairs(*final)[0]
+    result, square, rest = pairs(*final[1:])
+    return result * _power_of_square(square, rest)
+
+
+def _power_of_square(square: Pair, exponent: Pair) -> Pair:
+    """By then an odd base has become 1 + t with t**3 = 0, so the binomial series ends early."""
+    one, count = square.like(1), exponent.cast(square.high.dtype)
+    t = square - one
+    series = one + t * (count + t * (count * (count - one) >> 1))
+    return choose((square.low & 1).eq(0) & exponent.is_nonzero(), square.like(0), series)

@@ -5,14 +5,21 @@ from collections.abc import Sequence
 from lowering.hlo import build
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.shapes import Shape
+from lowering.passes.custom_calls import composite_indices
 from lowering.passes.integers import opcodes
-from lowering.passes.integers.intervals import UNKNOWN
+from lowering.passes.integers.intervals import UNKNOWN, Range
 from lowering.passes.integers.ranges import Bounds
-from lowering.passes.integers.values import Site, Slot, Value, saturated
+from lowering.passes.integers.values import Site, Slot, Value, narrowed, saturated
 
 
 def call(site: Site) -> Value:
+    """A composite stays one only if each of its arrays fits one word."""
     x, slots, result = site.instruction, _operand_slots(site), _result_slot(site)
+    for position in composite_indices(x) or ():
+        shape = slots[position].shape  # packing clamps it, and one out of range stays so
+        slots[position] = Slot(shape, Range.of(narrowed(shape).dtype))
+    if any(len(slot.word_shapes()) != len([*slot.shape.leaves()]) for slot in (*slots, result)):
+        x = x.replace(is_composite=False, frontend_attributes=None)
     callee = _with_packed_parameters(site, x.called[0], slots, result)
     operands = map(Slot.pack, slots, site.operands)
     return result.unpack(_rebuilt(x, result.packed_shape(), list(operands), [callee]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction
+from lowering.passes.custom_calls import IDENTITIES
 
 # Each element of the result is an element of a data operand.
 MOVES = frozenset(
@@ -13,7 +14,7 @@ MOVES = frozenset(
         "broadcast",
         "concatenate",
         "copy",
-        "custom-call",  # only identities get this far
+        "custom-call",  # unless `is_kernel`
         "dynamic-reshape",
         "dynamic-slice",
         "dynamic-update-slice",
@@ -66,13 +67,17 @@ def fold_opcode(x: Instruction) -> str | None:
     return build.combiner_opcode(x.called[0]) if is_fold else None
 
 
+def is_kernel(x: Instruction) -> bool:
+    return x.opcode == "custom-call" and x.attributes.custom_call_target not in IDENTITIES
+
+
 def is_modular(x: Instruction) -> bool:
     if x.opcode in ("convert", "bitcast-convert"):
         source = x.operands[0]
         return x.dtype.is_integer and source.dtype.is_integer and source.dims == x.dims
     if x.opcode in FOLDS:
         return fold_opcode(x) in ("add", "and", "assign", "multiply", "or", "xor")
-    return x.opcode in _MODULAR
+    return x.opcode in _MODULAR and not is_kernel(x)
 
 
 def term_count(x: Instruction) -> int:

@@ -75,6 +75,8 @@ class RangeAnalysis:
                 return functools.reduce(_hull, (self._returned(c, [b]) for c, b in branches))
             case "while":
                 return self._loop(x, operands[0])
+        if opcodes.is_kernel(x):
+            return _stored_in_32_bits(x.shape)
         if x.opcode in opcodes.FOLDS:
             return self._fold(x, operands)
         if x.opcode in opcodes.EXCHANGES | opcodes.SHARED_FOLDS:
@@ -126,8 +128,6 @@ class RangeAnalysis:
 def _array(x: Instruction, operands: list[Range]) -> Range:
     opcode = x.opcode
     if opcode in opcodes.MOVES:
-        if opcode == "custom-call" and x.dtype not in WIDE_INTEGERS:
-            return UNKNOWN
         if opcode == "bitcast" and x.operands[0].dtype is not x.dtype:
             return UNKNOWN
         return functools.reduce(operator.or_, (operands[i] for i in opcodes.data_operands(x)))
@@ -156,6 +156,13 @@ def _array(x: Instruction, operands: list[Range]) -> Range:
     if opcode == "rng":
         return operands[0] | operands[1]
     return UNKNOWN
+
+
+def _stored_in_32_bits(shape: Shape) -> Bounds:
+    """A kernel's results. It gets 32-bit types, or it is refused."""
+    if shape.is_tuple:
+        return tuple(map(_stored_in_32_bits, shape.elements))
+    return Range.of(NARROWED[shape.dtype]) if shape.dtype in WIDE_INTEGERS else UNKNOWN
 
 
 def _reinterprets_sign(shift: Instruction, values: Range) -> bool:

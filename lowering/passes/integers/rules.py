@@ -9,7 +9,8 @@ import numpy as np
 from lowering.hlo import build, literals
 from lowering.hlo.dtypes import F32, F64, NARROWED, PRED, S32, U32, WIDE_INTEGERS
 from lowering.hlo.graph import Instruction, constant
-from lowering.hlo.shapes import Shape
+from lowering.hlo.shapes import Shape, decode_shape, encode_shape
+from lowering.passes.guards import guarded
 from lowering.passes.integers import (
     collectives,
     conversions,
@@ -19,7 +20,7 @@ from lowering.passes.integers import (
     opcodes,
     pooling,
 )
-from lowering.passes.integers.values import Site, Value, as_pair, low_word, saturated
+from lowering.passes.integers.values import Site, Value, as_pair, low_word, narrowed, saturated
 from lowering.passes.integers.words import Pair
 
 Rule: TypeAlias = Callable[[Site], Value]
@@ -56,6 +57,28 @@ def _wordwise(site: Site) -> Value:
 
 def _copy(site: Site) -> Value:
     return site.operands[0] if site.instruction.shape.is_tuple else _wordwise(site)
+
+
+def _custom_call(site: Site) -> Value:
+    x = site.instruction
+    if not opcodes.is_kernel(x):
+        return _wordwise(site)
+    complaint = (
+        f"an int64 operand of the kernel {x.attributes.custom_call_target!r} does not fit 32 bits, "
+        "which the kernel computes in; bring it into range first"
+    )
+    words = [
+        guarded(v.truncated(), v.overflows(), complaint) if isinstance(v, Pair) else v
+        for v in site.operands
+    ]
+    layouts = (narrowed(decode_shape(shape)) for shape in x.attributes.operand_shapes_with_layout)
+    kernel = x.replace(
+        shape=narrowed(x.shape),
+        operands=words,
+        operand_shapes_with_layout=list(map(encode_shape, layouts)),
+    )
+    is_opened = x.shape.is_tuple and x.shape.holds(WIDE_INTEGERS)
+    return tuple(build.elements(kernel)) if is_opened else kernel
 
 
 def _clamp(low: Pair, x: Pair, high: Pair) -> Pair:
@@ -178,6 +201,7 @@ RULES: dict[str, Rule] = {
     "convert": _convert,
     "copy": _copy,
     "count-leading-zeros": _count_bits,
+    "custom-call": _custom_call,
     "divide": _divide,
     "get-dimension-size": _dimension_size,
     "get-tuple-element": _element,

@@ -45,6 +45,7 @@ static const char* missing_entry(void) {
   REQUIRE(PJRT_Event_Destroy);
   REQUIRE(PJRT_Event_IsReady);
   REQUIRE(PJRT_Event_Await);
+  REQUIRE(PJRT_Event_OnReady);
   REQUIRE(PJRT_Client_Create);
   REQUIRE(PJRT_Client_Compile);
   REQUIRE(PJRT_Client_BufferFromHostBuffer);
@@ -65,6 +66,9 @@ static void interpose(void) {
 #define WRAP(entry, wrapper) \
   if (real.entry) ours.entry = wrapper
   ours = real;
+  // A caller that saw a later version could call an entry that is cut from the table.
+  int* minor_version = &ours.pjrt_api_version.minor_version;
+  if (*minor_version > PJRT_API_MINOR) *minor_version = PJRT_API_MINOR;
   WRAP(PJRT_Error_Destroy, error_destroy);
   WRAP(PJRT_Error_Message, error_message);
   WRAP(PJRT_Error_GetCode, error_get_code);

@@ -3,9 +3,16 @@
 
 #include "interposer.h"
 
-// Uploads dense, narrow `data` in place of the caller's. It may be freed on return.
-static PJRT_Error* upload(const PJRT_Client_BufferFromHostBuffer_Args* original, const void* data,
+static void free_uploaded(PJRT_Error* error, void* data) {
+  discard(error);  // the buffer reports it
+  free(data);
+}
+
+// Uploads dense, narrow `data` in place of the caller's, and frees it once the plugin is done with
+// it. That may be long after the call: some plugins read an upload only when a program needs it.
+static PJRT_Error* upload(const PJRT_Client_BufferFromHostBuffer_Args* original, void* data,
                           PJRT_Buffer** buffer, PJRT_Event** done) {
+  if (!data) return out_of_memory();
   PJRT_Client_BufferFromHostBuffer_Args args;
   copy_padded(&args, PJRT_Client_BufferFromHostBuffer_Args_STRUCT_SIZE, original);
   int64_t strides[args.num_dims + 1], stride = narrow_size(args.type);
@@ -13,10 +20,24 @@ static PJRT_Error* upload(const PJRT_Client_BufferFromHostBuffer_Args* original,
   if (args.num_byte_strides) args.byte_strides = strides;
   args.data = data;
   args.type = narrow_type(args.type);
-  args.host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
+  args.host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes;
   PJRT_Error* error = real.PJRT_Client_BufferFromHostBuffer(&args);
-  if (!error) *buffer = args.buffer, *done = args.done_with_host_buffer;
-  return error;
+  if (error) {
+    free(data);
+    return error;
+  }
+  // If this fails the data is leaked, which is better than freed too soon.
+  discard(CALL(PJRT_Event_OnReady, .event = args.done_with_host_buffer, .callback = free_uploaded,
+               .user_arg = data));
+  *buffer = args.buffer;
+  *done = args.done_with_host_buffer;
+  return NULL;
+}
+
+static uint32_t* new_word(uint32_t value) {
+  uint32_t* word = malloc(sizeof *word);
+  if (word) *word = value;
+  return word;
 }
 
 static PJRT_Error* upload_scalar(PJRT_Client_BufferFromHostBuffer_Args* args,
@@ -26,9 +47,9 @@ static PJRT_Error* upload_scalar(PJRT_Client_BufferFromHostBuffer_Args* args,
   uint32_t low = value;
   uint32_t rest = (value >> 32) + (args->type == PJRT_Buffer_Type_S64 ? low >> 31 : 0);
   PJRT_Event* done = NULL;
-  PJRT_Error* error = upload(args, &rest, excess, &done);
+  PJRT_Error* error = upload(args, new_word(rest), excess, &done);
   destroy_event(done);
-  if (!error) error = upload(args, &low, &args->buffer, &args->done_with_host_buffer);
+  if (!error) error = upload(args, new_word(low), &args->buffer, &args->done_with_host_buffer);
   if (error) destroy_buffer(*excess);
   return error;
 }
@@ -52,7 +73,7 @@ static void* allocate_scratch(size_t size) {
 static PJRT_Error* upload_array(PJRT_Client_BufferFromHostBuffer_Args* args) {
   void* narrow = allocate_scratch(narrow_bytes(args));
   PJRT_Error* error = narrow ? narrow_elements(args, narrow) : out_of_memory();
-  if (!error) error = upload(args, narrow, &args->buffer, &args->done_with_host_buffer);
+  if (!error) return upload(args, narrow, &args->buffer, &args->done_with_host_buffer);
   free(narrow);
   return error;
 }
@@ -79,11 +100,9 @@ static PJRT_Error* upload_zeros_like(PJRT_Buffer* buffer, PJRT_Buffer_Type wide_
   PJRT_Client_BufferFromHostBuffer_Args like =
       ARGS(PJRT_Client_BufferFromHostBuffer, .client = client, .type = wide_type,
            .dims = shape.dims, .num_dims = shape.num_dims, .memory = place.memory);
-  void* data = calloc(narrow_bytes(&like) + 1, 1);
   PJRT_Event* done = NULL;
-  error = data ? upload(&like, data, zeros, &done) : out_of_memory();
+  error = upload(&like, calloc(narrow_bytes(&like) + 1, 1), zeros, &done);
   destroy_event(done);
-  free(data);
   return error;
 }
 

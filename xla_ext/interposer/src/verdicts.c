@@ -5,6 +5,8 @@
 
 // A copy for each launch would wake the backend's transfer threads each time.
 enum { LAUNCHES_IN_A_BATCH = 64 };
+// As in collect_checks.py. Any other value but 0 is junk, from a run that only compiles.
+enum { FAILED = 0xB50000 };
 
 struct Verdict {
   atomic_int references;
@@ -18,7 +20,7 @@ struct Verdict {
   uint64_t number;
   // An output that has its excess is right until a program reads it without.
   atomic_bool* is_harmless;
-  int32_t failed[];
+  int32_t results[];
 };
 
 // The launches on one device, or under SPMD those on all devices, in order.
@@ -51,6 +53,10 @@ static Queue* open_queue(PJRT_Device* device) {
   return queue;
 }
 
+static bool has_failed(const Verdict* verdict, size_t check) {
+  return verdict->results[check] == FAILED;
+}
+
 static PJRT_Error* failure_of(const char* message) {
   return make_error(PJRT_Error_Code_OUT_OF_RANGE, "xla-ext: %s", message);
 }
@@ -68,7 +74,7 @@ static void request_copy(Verdict* verdict) {
   pthread_mutex_lock(&verdict->requesting);
   if (!verdict->is_requested) {
     PJRT_Buffer_ToHostBuffer_Args copy =
-        ARGS(PJRT_Buffer_ToHostBuffer, .src = verdict->status, .dst = verdict->failed,
+        ARGS(PJRT_Buffer_ToHostBuffer, .src = verdict->status, .dst = verdict->results,
              .dst_size = verdict->manifest->check_count * sizeof(int32_t));
     PJRT_Error* error = real.PJRT_Buffer_ToHostBuffer(&copy);
     if (!error) verdict->copied = copy.event;
@@ -105,7 +111,9 @@ static void wait_for(Verdict* verdict) {
     verdict->is_known = true;
     if (is_lost) announce("a program failed on the device, so its checks could not be read");
     for (size_t i = 0; !is_lost && i < verdict->manifest->check_count; i++) {
-      if (verdict->failed[i] && !verdict->is_harmless[i]) announce(verdict->manifest->messages[i]);
+      if (has_failed(verdict, i) && !verdict->is_harmless[i]) {
+        announce(verdict->manifest->messages[i]);
+      }
     }
     discard(error);
     destroy_buffer(verdict->status);
@@ -160,7 +168,7 @@ PJRT_Error* verdict_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
     pthread_mutex_init(&verdict->waiting, NULL);
     verdict->manifest = manifest_retain(manifest);
     verdict->status = status;
-    verdict->is_harmless = (atomic_bool*)&verdict->failed[manifest->check_count];
+    verdict->is_harmless = (atomic_bool*)&verdict->results[manifest->check_count];
     for (size_t i = 0; i < manifest->output_count; i++) {
       Output output = manifest->outputs[i];
       if (output.check != NONE) verdict->is_harmless[output.check] = output.excess != NONE;
@@ -210,7 +218,7 @@ void verdicts_on_launch(PJRT_Device* device) {
 // be announced when it is.
 void verdicts_on_use(Verdict* verdict, int check) {
   verdict->is_harmless[check] = false;
-  if (verdict->is_known && verdict->failed[check]) announce(verdict->manifest->messages[check]);
+  if (verdict->is_known && has_failed(verdict, check)) announce(verdict->manifest->messages[check]);
 }
 
 PJRT_Error* verdicts_on_read(PJRT_Buffer* buffer, Verdict* own, int check) {
@@ -229,6 +237,6 @@ PJRT_Error* verdicts_on_read(PJRT_Buffer* buffer, Verdict* own, int check) {
   error = home->failure;
   home->failure = NULL;
   pthread_mutex_unlock(&lock);
-  if (!error && own && own->failed[check]) return failure_of(own->manifest->messages[check]);
+  if (!error && own && has_failed(own, check)) return failure_of(own->manifest->messages[check]);
   return error;
 }

@@ -1,0 +1,95 @@
+"""Puts back what XLA's conversion from HLO to StableHLO loses. Call these in an MLIR context."""
+
+import functools
+from typing import Any
+
+from lowering.hlo.schema import ModuleProto
+
+_FRONTEND = "mhlo.frontend_attributes"
+_COMPOSITE_NAME = "composite.name"
+
+
+def composites_as_calls(module: bytes) -> bytes:
+    """XLA makes an invalid op of a composite with several results, but converts a call well."""
+    if _COMPOSITE_NAME.encode() not in module:
+        return module
+    proto = ModuleProto.FromString(module)
+    for computation in proto.computations:
+        for instruction in computation.instructions:
+            instruction.is_composite = False
+    return bytes(proto.SerializeToString())
+
+
+def restore_composites(module: Any) -> None:
+    from jaxlib.mlir import ir
+
+    for call in _find(module, "func.call"):
+        attributes = {name: call.attributes[name] for name in _attribute_names(call)}
+        notes = {entry.name: entry.attr for entry in attributes.pop(_FRONTEND, ())}
+        if _COMPOSITE_NAME not in notes:
+            continue
+        version = int(notes.pop("composite.version").value)
+        attributes["decomposition"] = attributes.pop("callee")
+        attributes["name"] = notes.pop(_COMPOSITE_NAME)
+        attributes["version"] = ir.Attribute.parse(f"{version} : i32")
+        options = notes.pop("composite.attributes").value
+        attributes["composite_attributes"] = ir.Attribute.parse(options)
+        if notes:
+            attributes[_FRONTEND] = ir.DictAttr.get(notes)
+        composite = ir.Operation.create(
+            "stablehlo.composite",
+            [result.type for result in call.results],
+            list(call.operands),
+            attributes,
+            loc=call.location,
+            ip=ir.InsertionPoint(call),
+        )
+        for old, new in zip(call.results, composite.results, strict=True):
+            old.replace_all_uses_with(new)
+        call.erase()
+
+
+def type_compares(module: Any) -> None:
+    """StableHLO's constant folder takes integers for unsigned unless the compare says otherwise."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+
+    for compare in _find(module, "stablehlo.compare"):
+        element = compare.operands[0].type.element_type
+        if isinstance(element, ir.IntegerType):
+            kind = "UNSIGNED" if element.is_unsigned or element.width == 1 else "SIGNED"
+            compare.attributes["compare_type"] = stablehlo.ComparisonTypeAttr.get(kind)
+
+
+def generalize_dots(module: Any) -> None:
+    """A plain matrix product comes back as the deprecated `dot`, which not every compiler takes."""
+    from jaxlib.mlir import passmanager
+
+    _register_passes()
+    pipeline = "builtin.module(func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false}))"
+    passmanager.PassManager.parse(pipeline).run(module.operation)
+
+
+@functools.cache
+def _register_passes() -> None:
+    from jaxlib.mlir.dialects import stablehlo
+
+    stablehlo.register_stablehlo_passes()
+
+
+def _attribute_names(operation: Any) -> list[str]:
+    return [operation.attributes[position].name for position in range(len(operation.attributes))]
+
+
+def _find(module: Any, name: str) -> list[Any]:
+    from jaxlib.mlir import ir
+
+    found = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == name:
+            found.append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found

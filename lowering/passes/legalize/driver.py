@@ -1,0 +1,107 @@
+"""Applies decompositions until none applies.
+
+The walk goes from the results to the arguments, so a decomposition sees its operands as they were
+written, and their ranges are not blurred by the forms that will replace them. What it gives is
+walked in turn. A form with no decomposition is left for the backend to take or refuse.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from lowering.hlo.dtypes import WIDE
+from lowering.hlo.graph import Computation, Instruction, post_order
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import forwarded_element, standing_for
+from lowering.passes.context import Action, Context
+from lowering.passes.integers.ranges import RangeAnalysis
+from lowering.passes.legalize import (  # noqa: F401 (each registers its decompositions)
+    arithmetic,
+    control_flow,
+    gathers,
+    movement,
+    products,
+    reductions,
+    scatters,
+    sorts,
+    windows,
+)
+from lowering.passes.legalize.registry import DECOMPOSITIONS, Facts
+from lowering.passes.switches import IN_RANGE_WRITES
+
+# Their callees work on arrays. Any other's is a scalar recipe that the backend only recognises.
+_CONTROL_FLOW = frozenset({"call", "conditional", "while"})
+
+
+def run(module: Module, context: Context) -> Module:
+    is_lacking = {gap.form: not gap.is_inexact for gap in context.profile.gaps}
+    is_lacking[IN_RANGE_WRITES] = True
+    active = {form: lacks for form, lacks in is_lacking.items() if form in context.rules}
+    if not active:
+        return module
+    legalizer = _Legalizer(module, context, active)
+    return dataclasses.replace(module, entry=legalizer.computation(module.entry))
+
+
+class _Legalizer:
+    def __init__(self, module: Module, context: Context, is_lacking: dict[str, bool]) -> None:
+        shared = Facts(False, RangeAnalysis(), _first_unread(module), set())
+        self._facts = {
+            form: dataclasses.replace(shared, is_lacking=lacks)
+            for form, lacks in is_lacking.items()
+        }
+        self._context = context
+        self._done: dict[Computation, Computation] = {}
+
+    def computation(self, old: Computation) -> Computation:
+        if old not in self._done:
+            new = self._walk([*old.parameters, *old.effects, old.root])
+            effects = tuple(new[x] for x in old.effects)
+            self._done[old] = Computation(old.name, old.parameters, new[old.root], effects)
+        return self._done[old]
+
+    def _walk(self, roots: list[Instruction]) -> dict[Instruction, Instruction]:
+        replacements: dict[Instruction, Instruction] = {}
+
+        def inputs(x: Instruction) -> Sequence[Instruction]:
+            if replacement := self._decomposed(x):
+                replacements[x] = replacement
+                return [replacement]
+            return x.operands
+
+        new: dict[Instruction, Instruction] = {}
+        for x in post_order(roots, inputs):
+            if x in replacements:
+                new[x] = standing_for(x, new[replacements[x]])
+            else:
+                new[x] = self._kept(x, tuple(new[operand] for operand in x.operands))
+        return new
+
+    def _decomposed(self, x: Instruction) -> Instruction | None:
+        for form, decomposition in DECOMPOSITIONS.get(x.opcode, ()):
+            if form not in self._facts or not _is_ordinary(x):
+                continue
+            if replacement := decomposition(x, self._facts[form]):
+                self._context.record(Action.CAST, x, form)
+                return replacement
+        return None
+
+    def _kept(self, x: Instruction, operands: tuple[Instruction, ...]) -> Instruction:
+        if x.opcode in _CONTROL_FLOW:
+            return x.replace(operands=operands, called=map(self.computation, x.called))
+        kept = x if operands == x.operands else x.replace(operands=operands)
+        return forwarded_element(kept) or kept
+
+
+def _is_ordinary(x: Instruction) -> bool:
+    """Decompositions are written for static shapes and for types of at most 32 bits."""
+    leaves = (leaf for y in (x, *x.operands) for leaf in y.shape.leaves())
+    return not any(leaf.dynamic or leaf.dtype in WIDE for leaf in leaves)
+
+
+def _first_unread(module: Module) -> set[Instruction]:
+    skipping: set[Instruction] = set()
+    others = {computation.root for computation in module.entry.with_callees()}
+    for x in module.instructions():
+        skips_first = x.opcode == "get-tuple-element" and x.attributes.tuple_index > 0
+        (skipping if skips_first else others).update(x.operands)
+    return skipping - others
