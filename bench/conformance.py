@@ -75,15 +75,17 @@ def list_cases() -> list[Case]:
     ]
 
 
-def _call(op: Any, sample: Any, device: str) -> list[Any]:
+def call(case: Case, sample: Any, device: str | torch.device) -> list[Any]:
+    """The results, still on `device`."""
+
     def moved(x: torch.Tensor) -> torch.Tensor:
         return x.clone().to(device)
 
     first, args, kwargs = tree_map_only(
         torch.Tensor, moved, (sample.input, sample.args, sample.kwargs)
     )
-    result = op(first, *args, **(kwargs | {"device": device} if "device" in kwargs else kwargs))
-    return list(tree_map_only(torch.Tensor, lambda x: x.cpu(), tree_leaves(result)))
+    kwargs = kwargs | {"device": device} if "device" in kwargs else kwargs
+    return list(tree_leaves(ops()[case[0]](first, *args, **kwargs)))
 
 
 def _agree(actual: list[Any], expected: list[Any]) -> bool:
@@ -101,9 +103,10 @@ def _agree(actual: list[Any], expected: list[Any]) -> bool:
     return True
 
 
-def _samples(op: Any, dtype: torch.dtype, count: int) -> list[Any]:
+def samples_of(case: Case, count: int) -> list[Any]:
     """The first ones that have something to compute."""
     torch.manual_seed(0)
+    op, dtype = ops()[case[0]], getattr(torch, case[1])
     samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 4 * count + 4))
     trivial = [isinstance(s.input, torch.Tensor) and s.input.numel() < 2 for s in samples]
     return [sample for _, sample in sorted(zip(trivial, samples, strict=True), key=lambda p: p[0])][
@@ -111,25 +114,33 @@ def _samples(op: Any, dtype: torch.dtype, count: int) -> list[Any]:
     ]
 
 
-def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
-    op = ops()[case[0]]
+def is_random(case: Case, sample_count: int = 1) -> bool | None:
+    """None if the case has no result on the CPU."""
     try:
-        samples = _samples(op, getattr(torch, case[1]), sample_count)
+        samples = samples_of(case, sample_count)
         with _RandomnessWatch() as watch:
-            _ = [_call(op, sample, "cpu") for sample in samples]
-        expected = [_call(op, sample, "cpu") for sample in samples]
-    except Exception as error:
-        return Outcome.SKIPPED, str(error)
-    if not samples:
+            results = [call(case, sample, "cpu") for sample in samples]
+    except Exception:
+        return None
+    return watch.saw_randomness if results else None
+
+
+def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
+    if (draws := is_random(case, sample_count)) is None:
         return Outcome.SKIPPED, ""
+    samples = samples_of(case, sample_count)
+    expected = [call(case, sample, "cpu") for sample in samples]
     xla_dump.take_programs(dump)
     try:
-        actual = [_call(op, sample, "xla") for sample in samples]
+        actual = [
+            tree_map_only(torch.Tensor, torch.Tensor.cpu, call(case, sample, "xla"))
+            for sample in samples
+        ]
     except Exception as error:
         return Outcome.REFUSED if "does not fit 32 bits" in str(error) else Outcome.RAISED, str(
             error
         )
-    if watch.saw_randomness:
+    if draws:
         actual, expected = tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))
     if not all(map(_agree, actual, expected)):
         return Outcome.WRONG, ""

@@ -1,7 +1,8 @@
 """Runs random int64 programs with downcast on, and compares them with JAX in 64-bit mode.
 
 A result must be exact, or refused because it does not fit 32 bits. Exits with 1 if one is wrong,
-or if a program is refused although its inputs and results fit.
+or if a program is refused although its inputs and results fit. XLA_EXT_BACKEND runs it under a
+rehearsal.
 """
 
 import argparse
@@ -27,6 +28,11 @@ from bench import contenders
 SIZE = 4
 _CENTRES = (0, 0, 2**15, 2**31, -(2**31), 2**32, 2**40, 2**63, -(2**63))
 _PLACES = [2, 0, 2, 1]
+# Each program runs once, so its compile is all that takes time.
+_QUICK_COMPILES = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 
 
 class Step(NamedTuple):
@@ -177,6 +183,7 @@ def main() -> int:
 
     # Each kept executable holds memory maps, of which a process has a limited number.
     os.environ["XLA_COMPILATION_CACHE_SIZE"] = "64"
+    os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILES)
     seeds = range(options.seed, options.seed + options.programs)
     counts: collections.Counter[Outcome] = collections.Counter()
     with ProcessPoolExecutor(

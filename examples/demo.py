@@ -32,6 +32,14 @@ class Run(NamedTuple):
     wide_instructions: int
 
 
+def training_step(model: Any, optimizer: torch.optim.Optimizer, ids: torch.Tensor) -> Any:
+    loss = model(ids, labels=ids).loss
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss
+
+
 def fine_tune(name: str, model_name: str, steps: int, dump: Path) -> Run:
     import torch_xla
     import transformers
@@ -48,11 +56,7 @@ def fine_tune(name: str, model_name: str, steps: int, dump: Path) -> Run:
 
     losses = []
     for _ in trange(steps, desc=f"{name:8}", unit="step"):
-        ids = batch.to(device)
-        loss = model(ids, labels=ids).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+        loss = training_step(model, optimizer, batch.to(device))
         if device.type == "xla":
             torch_xla.sync()
         losses.append(loss.item())

@@ -29,6 +29,10 @@ def activate() -> None:
     }
     if problem := _environment.version_problem(versions):
         raise ImportError(problem)
+    try:
+        importlib.import_module("torch_xla")
+    except ImportError as error:
+        raise ImportError(_environment.import_problem(error) or str(error)) from error
 
     from xla_ext._configuration import configure, require_known_rules
     from xla_ext._kernels.registry import OPS

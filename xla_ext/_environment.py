@@ -1,21 +1,33 @@
 """Conditions that xla-ext cannot work under, each with its remedy."""
 
 import os
+import re
 from importlib import metadata
 
-SUPPORTED_SERIES = "2.9"
+_OLDEST = (2, 8)
+_REMEDY = "Run: pip install 'torch==2.9.*' 'torch_xla==2.9.*'"
 
 
 def version_problem(versions: dict[str, str | None]) -> str | None:
-    """`versions` maps torch and torch_xla to what is installed."""
+    """`versions` maps torch and torch_xla to what is installed.
+
+    The two may differ: a vendor builds its torch_xla for a later torch.
+    """
     for package, version in versions.items():
-        if version is None or version.split(".")[:2] != SUPPORTED_SERIES.split("."):
+        if version is None or tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
             found = f"{version} is installed" if version else "it is not installed"
-            return (
-                f"xla-ext needs {package} {SUPPORTED_SERIES}, but {found}. Run: pip install "
-                f"'torch=={SUPPORTED_SERIES}.*' 'torch_xla=={SUPPORTED_SERIES}.*'"
+            return "xla-ext needs {} {}.{} or later, but {}. {}".format(
+                package, *_OLDEST, found, _REMEDY
             )
     return None
+
+
+def import_problem(error: ImportError) -> str | None:
+    """What it means if importing torch_xla raised `error`, where that is known."""
+    if "undefined symbol" not in str(error):
+        return None
+    versions = " and ".join(f"{name} {installed_version(name)}" for name in ("torch", "torch_xla"))
+    return f"{versions} are not built for each other. {_REMEDY}, or use your vendor's pair."
 
 
 def installed_version(package: str) -> str | None:

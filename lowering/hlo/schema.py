@@ -126,6 +126,8 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "mantissa_bits": (19, "int32"),
         "dynamic_slice_sizes": (20, "*int64"),
         "padding_config": (21, "PaddingConfig"),
+        "epsilon": (24, "float"),
+        "feature_index": (25, "int64"),
         "channel_id": (26, "int64"),
         "custom_call_target": (28, "string"),
         "outfeed_shape": (29, "bytes"),

@@ -1,8 +1,8 @@
-"""Integer division and shifts that never pass through a float."""
+"""Integer division, shifts and sums that never pass through a float."""
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction
-from lowering.ops.arguments import broadcast_dims
+from lowering.ops.arguments import axis_of, broadcast_dims
 
 
 def integer_divide(a: Instruction, b: Instruction, rounding: str) -> Instruction:
@@ -26,6 +26,10 @@ def shift(a: Instruction, amount: Instruction | int, leftward: bool) -> Instruct
     else:
         a, amount = _broadcast("shift", a, amount)
     return a << amount if leftward else a >> amount
+
+
+def running_sum(x: Instruction, dim: int) -> Instruction:
+    return build.scan(x, "add", axis_of("cumsum", dim, x))
 
 
 def _broadcast(op: str, a: Instruction, b: Instruction) -> tuple[Instruction, Instruction]:

@@ -31,7 +31,8 @@ def run(module: Module, context: Context) -> Module:
     if not checks_in[module.entry]:
         return module
     entry, verdicts = _Collector(checks_in).strip(module.entry, module.entry.parameters)
-    status = build.convert(build.stack(list(verdicts.values())), S32) * FAILED
+    failed = build.stack(list(verdicts.values()))
+    status = build.select(failed, full(failed.dims, FAILED, S32), 0)
     extras = dataclasses.replace(module.extras, checks=tuple(verdicts))
     return signature.with_more_outputs(Module(entry, module.header, extras), [status])
 

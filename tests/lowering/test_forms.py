@@ -10,7 +10,7 @@ from jax import lax
 
 from lowering.errors import LoweringError
 from lowering.hlo import build
-from lowering.hlo.dtypes import F32, S32, S64
+from lowering.hlo.dtypes import F32, PRED, S32, S64
 from lowering.hlo.graph import full
 from lowering.hlo.module import Module
 from lowering.hlo.shapes import Shape, tuple_shape
@@ -46,6 +46,14 @@ def argmax_as_torch_xla_writes_it(x, _):
     return build.element(
         build.make("reduce", shape, *lanes, *starts, called=[body], dimensions=[1]), 1
     )
+
+
+def batch_norm(x, _):
+    values, scale = build.convert(x >> 20, F32), build.iota([6], 0, F32)
+    shape = tuple_shape([values.shape, scale.shape, scale.shape])
+    options = {"epsilon": 0.5, "feature_index": 1}
+    results = build.make("batch-norm-training", shape, values, scale, scale + 1, **options)
+    return [build.convert(result * 10, S32) for result in build.elements(results)]
 
 
 def window(x, start, combine, sizes, **options):
@@ -116,6 +124,7 @@ PROGRAMS = {
         x.min(0),
         (x >> 26 | 1).prod(0, dtype="int32"),
     ),
+    "boolean_any": lambda x, i: ((x > 2**30).any(1), (x > 0).any().astype("int32")),
     "unsigned_reduce": lambda x, i: (x.astype("uint32") >> 20).max(1),
     "variadic_reduce": lambda x, i: (floats(x).argmin(1), (x >> 30).argmax(0), x[:0].T.argsort()),
     "custom_reduce": lambda x, i: (jnp.bitwise_xor.reduce(x, 1), jnp.bitwise_and.reduce(x, 0)),
@@ -162,6 +171,8 @@ PROGRAMS = {
     "while_loop": lambda x, i: lax.fori_loop(0, np.int32(5), lambda n, y: y * 3 + n, x),
 }
 BUILT_BY_HAND = {
+    "boolean_cast": lambda x, i: build.convert(x & 1024, PRED),
+    "batch_norm_training": batch_norm,
     "argmax": argmax_as_torch_xla_writes_it,
     "integer_power": lambda x, i: [
         x.elementwise("power", x & 31),

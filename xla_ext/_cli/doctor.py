@@ -79,8 +79,6 @@ def _remedy(error: str) -> str:
             f". torch_xla needs Python's shared library: add its folder (likely {folder}) to "
             "LD_LIBRARY_PATH, or install it, as with 'apt install libpython3-dev'."
         )
-    if "undefined symbol" in error:
-        return ". torch and torch_xla are of different builds; reinstall both at the same version."
     return ""
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from xla_ext._kernels import mutation, tracing
+from xla_ext._kernels import mutation, older_torch, tracing
 from xla_ext._kernels.op import Kernel, Op, overload
 
+_CAN_CALL_STOCK = hasattr(torch.library, "get_kernel")
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
 _installed: list[Op] = []
@@ -47,27 +48,31 @@ def uninstall() -> None:
 
 def _install(library: torch.library.Library, op: Op) -> None:
     for name, wrapper in op.wrappers.items():
-        stock = torch.library.get_kernel(overload(name), "XLA")
-        keys = torch.DispatchKeySet(torch.DispatchKey.XLA)
-        library.impl(
-            name, functools.partial(wrapper, functools.partial(stock.call_boxed, keys)), "XLA"
-        )
+        install_wrapper = _install_wrapper if _CAN_CALL_STOCK else older_torch.install_wrapper
+        install_wrapper(library, name, wrapper)
     for name, kernel in op.kernels.items():
         library.impl(name, _with_defaults(overload(name), kernel), "XLA")
         tracing.accept_32_bit_indices(overload(name))
     for name, composite in op.composites.items():
         function = _with_defaults(overload(name), composite)
         library.impl(name, function, "AutogradXLA")
-        if name not in op.kernels:  # inference mode skips autograd
+        if name not in op.kernels and _CAN_CALL_STOCK:  # inference mode skips autograd
             _install_on_xla_only(library, overload(name), function)
     for name in {**op.kernels, **op.composites}:
         for variant, mutator in mutation.variants(overload(name)):
             # Functionalization checks index dtypes against PyTorch's rules before our kernel runs.
-            _install_on_xla_only(library, variant, mutator)
-            if name in op.composites:
+            if _CAN_CALL_STOCK:
+                _install_on_xla_only(library, variant, mutator)
+            if name in op.composites or not _CAN_CALL_STOCK:
                 library.impl(variant, mutation.differentiable(variant, mutator), "AutogradXLA")
-            else:
+            if name not in op.composites:
                 tracing.accept_32_bit_indices(variant)
+
+
+def _install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) -> None:
+    stock = torch.library.get_kernel(overload(name), "XLA")
+    keys = torch.DispatchKeySet(torch.DispatchKey.XLA)
+    library.impl(name, functools.partial(wrapper, functools.partial(stock.call_boxed, keys)), "XLA")
 
 
 def _install_on_xla_only(library: torch.library.Library, op: Any, kernel: Kernel) -> None:

@@ -3,7 +3,7 @@
 import math
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import F32, S32, U32
+from lowering.hlo.dtypes import F32, PRED, S32, U32
 from lowering.hlo.graph import Instruction, uniform_value
 from lowering.passes.integers.division import BITS_PER_ESTIMATE, low_reciprocal
 from lowering.passes.integers.intervals import Range
@@ -21,6 +21,11 @@ def _select_by_product(x: Instruction, facts: Facts) -> Instruction | None:
     if uniform_value(if_false) == 0:
         return if_true * factor
     return if_false + (if_true - if_false) * factor
+
+
+@decomposes("boolean_cast", "convert")
+def _cast_by_comparison(x: Instruction, facts: Facts) -> Instruction | None:
+    return x.operands[0].ne(0) if x.dtype is PRED and x.operands[0].dtype is not PRED else None
 
 
 @decomposes("integer_clamp", "clamp")

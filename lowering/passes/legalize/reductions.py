@@ -1,7 +1,9 @@
 """Reductions as trees of elementwise steps, which serve any body and lose no bit."""
 
+import math
+
 from lowering.hlo import build
-from lowering.hlo.dtypes import PRED, U32
+from lowering.hlo.dtypes import BF16, F32, PRED, U32
 from lowering.hlo.graph import Instruction, behind, full, uniform_value
 from lowering.passes.integers.intervals import Range
 from lowering.passes.integers.opcodes import fold_opcode, term_count
@@ -33,6 +35,34 @@ def _variadic(x: Instruction, facts: Facts) -> Instruction | None:
 def _custom(x: Instruction, facts: Facts) -> Instruction | None:
     known = (*ARITHMETIC, "and", "or") if x.dtype is PRED else ARITHMETIC
     return None if x.shape.is_tuple or fold_opcode(x) in known else _by_halving(x)
+
+
+@decomposes("boolean_any", "reduce")
+def _any_by_maximum(x: Instruction, facts: Facts) -> Instruction | None:
+    if x.dtype is not PRED or fold_opcode(x) not in ("add", "or"):
+        return None
+    largest = build.reduce(build.convert(x.operands[0], BF16), "maximum", x.attributes.dimensions)
+    return finished(x, [largest > 0])
+
+
+@decomposes("batch_norm_training", "batch-norm-training")
+def _batch_norm_by_means(x: Instruction, facts: Facts) -> Instruction:
+    values, scale, offset = (build.convert(y, F32) for y in x.operands)
+    feature = x.attributes.feature_index
+    others = [axis for axis in range(values.rank) if axis != feature]
+
+    def mean_of(y: Instruction) -> Instruction:
+        return build.reduce(y, "add", others) / math.prod(y.dims[axis] for axis in others)
+
+    def spread(y: Instruction) -> Instruction:
+        return build.broadcast(y, values.dims, [feature])
+
+    mean = mean_of(values)
+    centred = values - spread(mean)
+    variance = mean_of(centred * centred)
+    factor = scale * (variance + x.attributes.epsilon).elementwise("rsqrt")
+    results = centred * spread(factor) + spread(offset), mean, variance
+    return build.make_tuple(map(build.convert, results, (y.dtype for y in x.shape.elements)))
 
 
 @decomposes("unsigned_reduce", "reduce")

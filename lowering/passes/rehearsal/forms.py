@@ -27,6 +27,7 @@ _ON_INTEGERS = {
     "transpose": "integer_transpose",
 }
 _ON_ANY_TYPE = {
+    "batch-norm-training": "batch_norm_training",
     "conditional": "conditional",
     "count-leading-zeros": "bit_count",
     "popcnt": "bit_count",
@@ -45,6 +46,8 @@ def forms_of(x: Instruction, within: Computation) -> Iterator[str]:
     match x.opcode:
         case "shift-right-arithmetic" if x.dtype.bits < 32:
             yield "short_arithmetic_shift"
+        case "convert" if x.dtype is PRED and x.operands[0].dtype is not PRED:
+            yield "boolean_cast"
         case "pad" if x.dtype.is_integer and constant_of(x.operands[1]) != 0:
             yield "integer_pad"
         case "while" if not _counts_to_a_constant(x):
@@ -93,6 +96,8 @@ def _has_odd_start(x: Instruction) -> bool:
 def _of_reduce(x: Instruction, within: Computation) -> Iterator[str]:
     if x.operands[0].dtype is U32:
         yield "unsigned_reduce"
+    if x.dtype is PRED and operation(x.called[0]) in ("or", "add"):
+        yield "boolean_any"
     if x.shape.is_tuple:
         yield "argmax" if _is_argmax(x, within) else "variadic_reduce"
     elif operation(x.called[0]) not in ARITHMETIC + ("and", "or") * (x.dtype is PRED):

@@ -1,0 +1,1 @@
+"""`make vendors`: what we emit, through each vendor's compiler that runs without hardware."""

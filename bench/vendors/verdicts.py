@@ -1,0 +1,79 @@
+"""What a compiler made of a program."""
+
+import enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.vendors.compilers import Compiler, Judge
+from bench.vendors.ttnn_kernels import KernelRefusal, NotModelled
+from lowering.passes.collect_checks import FAILED
+
+# Of the largest value, because a profile may round a kernel's operands to bf16.
+_FLOAT_TOLERANCE = 0.02
+
+
+class Outcome(enum.StrEnum):
+    RIGHT = "accepted, right"
+    ACCEPTED = "accepted, no values"
+    REFUSED = "accepted, too wide"
+    WRONG = "wrong"
+    REJECTED = "rejected"
+    UNTRACED = "not traced"
+
+    @property
+    def is_taken(self) -> bool:
+        return self not in (Outcome.REJECTED, Outcome.UNTRACED)
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    detail: str = ""
+
+
+def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launch: bool) -> Verdict:
+    if not (folder / "program.mlir").exists():
+        has_reason = (folder / "error").exists()
+        return Verdict(Outcome.UNTRACED, (folder / "error").read_text() if has_reason else "")
+    if objection := judge.objection(folder, launch):
+        return Verdict(Outcome.REJECTED, objection)
+    if compiler.results is None or not (folder / "expected.npz").exists():
+        return Verdict(Outcome.ACCEPTED)
+    try:
+        results = compiler.results(work, list(np.load(folder / "arguments.npz").values()))
+    except KernelRefusal as refusal:
+        return Verdict(Outcome.REJECTED, str(refusal))
+    except (NotModelled, TypeError) as gap:  # or an op with other operands than the model knows
+        return Verdict(Outcome.ACCEPTED, f"not modelled: {gap}")
+    except (IndexError, ValueError) as error:  # an index or a shape that no kernel could serve
+        return Verdict(Outcome.WRONG, repr(error)[:200])
+    return _compared(results, list(np.load(folder / "expected.npz").values()), folder)
+
+
+def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
+    split = np.load(path) if (path := folder / "split_outputs.npy").exists() else []
+    extras = results[len(expected) or 1 :]
+    for number, excess in zip(split, extras, strict=False):
+        results[number] = results[number].astype("int64") + (excess.astype("int64") << 32)
+    has_raised = any((checks == FAILED).any() for checks in extras[len(split) :])
+    if not expected:
+        return Verdict(Outcome.RIGHT) if has_raised else Verdict(Outcome.WRONG, "nothing is raised")
+    if has_raised:
+        is_wide = any(x.dtype.name == "int64" and (x != x.astype("int32")).any() for x in expected)
+        return Verdict(Outcome.REFUSED) if is_wide else Verdict(Outcome.WRONG, "a false alarm")
+    for number, (got, wanted) in enumerate(zip(results, expected, strict=False)):
+        if got.size != wanted.size:
+            return Verdict(Outcome.WRONG, f"output {number} has shape {got.shape}")
+        got = got.reshape(wanted.shape)
+        if wanted.dtype.kind in "fc":
+            slack = _FLOAT_TOLERANCE * abs(wanted[np.isfinite(wanted)]).max(initial=0) + 1e-6
+            agrees = np.isclose(got.astype(wanted.dtype), wanted, 0, slack, equal_nan=True)
+        else:
+            agrees = got.astype(object) == wanted
+        if not np.all(agrees):
+            at = np.argmin(agrees)
+            return Verdict(
+                Outcome.WRONG, f"output {number} has {got.flat[at]} for {wanted.flat[at]}"
+            )
+    return Verdict(Outcome.RIGHT)
