@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 
 export PJRT_DEVICE ?= CPU
 
-.PHONY: test lint demo conformance fuzz bench sanitize
+.PHONY: test lint slow demo conformance fuzz vendors stacks bench sanitize
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -16,6 +16,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# Every test, the large ones too, on the machine code that XLA usually makes.
+slow: $(INSTALLED)
+	USUAL_CODEGEN=1 $(BIN)/pytest -n 2 --dist worksteal -m ''
+
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
@@ -24,6 +28,26 @@ conformance: $(INSTALLED)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m bench.fuzz
+
+# VENDORS=--help lists the options.
+vendors: $(INSTALLED)
+	$(BIN)/python -m bench.vendors $(VENDORS)
+
+# The vendors' versions, each in an environment of its own, with the install that the manual gives.
+STACKS := torch-2.8 jaxlib-0.7.1
+.PHONY: $(STACKS)
+stacks: $(STACKS)
+torch-2.8: PACKAGES := 'torch==2.8.*' 'torch_xla==2.8.*' 'jax==0.10.*'
+jaxlib-0.7.1: PACKAGES := 'torch==2.9.*' 'torch_xla==2.9.*' jax==0.7.1 jaxlib==0.7.1
+$(STACKS): $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
+	$(BIN)/uv pip install --quiet --python build/$@ $(PACKAGES) numpy protobuf tqdm xla-cpu-pjrt \
+		hypothesis pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python build/$@ --no-deps --editable .
+	XLA_EXT_DOWNCAST=1 build/$@/bin/xla-ext doctor
+	XLA_STABLEHLO_COMPILE=1 build/$@/bin/xla-ext verify --backend tenstorrent
+	build/$@/bin/pytest -n 2 tests/lowering/test_stablehlo.py \
+		$(addprefix tests/xla_ext/test_,buffers.py exact_or_refused.py vendor_plugins.py)
 
 # BENCH=--quick for a short run.
 bench: $(INSTALLED)

@@ -150,7 +150,7 @@ def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
 
 def _start(contender: str, dump: Path) -> None:
     warnings.simplefilter("ignore")
-    os.environ["XLA_FLAGS"] = xla_dump.flags(dump)
+    os.environ["XLA_FLAGS"] = f"{xla_dump.flags(dump)} {contenders.QUICK_COMPILES}"
     os.environ["XLA_COMPILATION_CACHE_SIZE"] = "0"  # a cached program would not be dumped
     contenders.enter(contender)
     import torch_xla

@@ -8,6 +8,11 @@ CONTENDERS = {
     "stock+flag": {"XLA_USE_32BIT_LONG": "1"},
     "xla-ext": {"XLA_EXT_DOWNCAST": "1"},
 }
+# XLA_FLAGS for small programs that run once: LLVM does less, and XLA's own passes stay as they are.
+QUICK_COMPILES = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 
 
 def enter(contender: str) -> None:

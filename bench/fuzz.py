@@ -28,11 +28,6 @@ from bench import contenders
 SIZE = 4
 _CENTRES = (0, 0, 2**15, 2**31, -(2**31), 2**32, 2**40, 2**63, -(2**63))
 _PLACES = [2, 0, 2, 1]
-# Each program runs once, so its compile is all that takes time.
-_QUICK_COMPILES = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1"
-)
 
 
 class Step(NamedTuple):
@@ -183,7 +178,7 @@ def main() -> int:
 
     # Each kept executable holds memory maps, of which a process has a limited number.
     os.environ["XLA_COMPILATION_CACHE_SIZE"] = "64"
-    os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILES)
+    os.environ.setdefault("XLA_FLAGS", contenders.QUICK_COMPILES)
     seeds = range(options.seed, options.seed + options.programs)
     counts: collections.Counter[Outcome] = collections.Counter()
     with ProcessPoolExecutor(

@@ -15,8 +15,11 @@ class Died(Exception):
 
 
 class Survivor:
-    def __init__(self, setup: Callable[[], object], seconds: float, quiet: bool = True) -> None:
-        self._setup, self._seconds, self._quiet = setup, seconds, quiet
+    def __init__(
+        self, setup: Callable[[], object], seconds: float, quiet: bool = True, start: str = "spawn"
+    ) -> None:
+        """`start` is a start method of `multiprocessing`."""
+        self._setup, self._seconds, self._quiet, self._start = setup, seconds, quiet, start
         self._child: tuple[Any, Connection] | None = None
 
     def __enter__(self) -> Self:
@@ -28,7 +31,7 @@ class Survivor:
     def run(self, job: Callable[..., Any], *arguments: Any) -> Any:
         """`job(*arguments)` in the child. Its exception is raised here."""
         if self._child is None:
-            context = multiprocessing.get_context("spawn")
+            context: Any = multiprocessing.get_context(self._start)
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, self._setup, self._quiet))
             process.start()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lowering.passes.switches import SWITCHES
-from lowering.profiles import ROLES, load_profile
+from lowering.profiles import FORMS, ROLES, load_profile
 from xla_ext._kernels.registry import OPS
 
 _GENERATED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -13,6 +13,14 @@ _GENERATED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL
 
 def _markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def _form_row(name: str) -> list[str]:
+    def state(backend: str) -> str:
+        gap = next((gap for gap in load_profile(backend).gaps if gap.form == name), None)
+        return "" if gap is None else FORMS[name].error if gap.is_inexact else "It is lacking."
+
+    return [f"`{name}`", FORMS[name].meaning, state("tenstorrent"), state("neuron")]
 
 
 def _table(name: str) -> str:
@@ -24,6 +32,8 @@ def _table(name: str) -> str:
     if name == "roles":
         roles = ((f"`{op}`", ", ".join(f"`{role}`" for role in ROLES[op])) for op in ROLES)
         return _markdown(("op", "operand"), roles)
+    if name == "forms":
+        return _markdown(("form", "meaning", "Tenstorrent", "Neuron"), map(_form_row, FORMS))
     limits = (
         (f"`{x.name}`", f"{x.op}: {x.operand}", ", ".join(x.dtypes), x.reason, x.source)
         for x in load_profile(name).limits

@@ -10,12 +10,14 @@ import pytest
 from hypothesis import settings
 
 from bench import xla_dump
+from tests import support
 
 for name in [name for name in os.environ if name.startswith("XLA_")]:
     del os.environ[name]
 DUMP = Path(tempfile.mkdtemp(prefix="xla-dump-"))
 atexit.register(shutil.rmtree, DUMP, ignore_errors=True)
-os.environ.update(PJRT_DEVICE="CPU", XLA_EXT_DOWNCAST="1", XLA_FLAGS=xla_dump.flags(DUMP))
+FLAGS = f"{xla_dump.flags(DUMP)} {support.codegen_flags()}"
+os.environ.update(PJRT_DEVICE="CPU", XLA_EXT_DOWNCAST="1", XLA_FLAGS=FLAGS)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -23,10 +25,8 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def started_backends():
-    """Each XLA reads XLA_FLAGS once. Only torch_xla's may dump, so JAX starts without them."""
-    from tests import support
-
-    flags = os.environ.pop("XLA_FLAGS")
+    """Each XLA reads XLA_FLAGS once. Only torch_xla's may dump, so JAX starts without that."""
+    flags, os.environ["XLA_FLAGS"] = os.environ["XLA_FLAGS"], support.codegen_flags()
     import jax
 
     jax.jit(lambda x: x + 1)(1)

@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import multiprocessing
 import os
+import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,13 +14,16 @@ from pathlib import Path
 
 import torch
 
-from bench import xla_dump
+from bench import contenders, xla_dump
 from bench.survivor import Survivor
 
 ROOT = Path(__file__).parents[1]
 SPMD = {"CPU_NUM_DEVICES": "4", "XLA_USE_SPMD": "1"}
 _SECONDS = 300
 _processes = {}
+# Importing these takes most of a short test's time, and none of them reads our settings.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["torch", "torch._dynamo", "torch.testing", "functorch.compile"])
 
 
 def start_device():
@@ -31,13 +37,23 @@ def start_device():
 
 def _environment(settings):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("XLA_")}
-    return kept | {"PJRT_DEVICE": "CPU"} | settings
+    flags = f"{settings.get('XLA_FLAGS', '')} {codegen_flags(os.environ | settings)}".strip()
+    given = {name: str(value) for name, value in settings.items()}
+    return kept | {"PJRT_DEVICE": "CPU"} | given | {"XLA_FLAGS": flags}
 
 
-def _enter(settings):
-    environment = _environment(settings)
+def codegen_flags(settings=os.environ):
+    """Tests compile far more than they run. `make slow` runs them on XLA's usual machine code."""
+    return "" if settings.get("USUAL_CODEGEN") else contenders.QUICK_COMPILES
+
+
+def _take_on(environment):
     os.environ.clear()
     os.environ.update(environment)
+
+
+def _enter(environment):
+    _take_on(environment)
     start_device()
 
 
@@ -57,7 +73,8 @@ def in_new_process(job, *arguments, **settings):
 
 def _process(settings, dump):
     flags = {"XLA_FLAGS": xla_dump.flags(Path(dump))}
-    return Survivor(functools.partial(_enter, settings | flags), _SECONDS)
+    setup = functools.partial(_enter, _environment(settings | flags))
+    return Survivor(setup, _SECONDS, start="forkserver")
 
 
 def stop_processes():
@@ -67,18 +84,46 @@ def stop_processes():
         folder.cleanup()
 
 
-def run_script(source, *arguments, cwd=ROOT, **settings):
-    """Runs `source` in a new Python."""
+@contextlib.contextmanager
+def _as_file(source):
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
         script.write_text(textwrap.dedent(source))
-        return run_python(script, *arguments, cwd=cwd, **settings)
+        yield script
+
+
+def run_in_new_python(source, *arguments, **settings):
+    """For a script whose first imports, or whose exit, are what is tested."""
+    with _as_file(source) as script:
+        return run_python(script, *arguments, **settings)
+
+
+def run_script(source, *arguments, **settings):
+    """Runs `source` in a new process, which has imported torch but not torch_xla."""
+    with _as_file(source) as script:
+        argv, outputs = [str(x) for x in (script, *arguments)], [script.with_name(n) for n in "12"]
+        process = _FORKS.Process(target=_run_main, args=(argv, _environment(settings), outputs))
+        process.start()
+        process.join(_SECONDS)
+        process.kill()
+        process.join()
+        return subprocess.CompletedProcess(argv, process.exitcode, *map(Path.read_text, outputs))
+
+
+def _run_main(argv, environment, outputs):
+    for stream, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), stream)
+    _take_on(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    multiprocessing.set_start_method(None, force=True)
+    sys.argv = argv
+    runpy.run_path(argv[0], run_name="__main__")
 
 
 def run_python(*arguments, cwd=ROOT, **settings):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env=_environment({name: str(value) for name, value in settings.items()}),
+        env=_environment(settings),
         cwd=cwd,
         capture_output=True,
         text=True,
@@ -92,12 +137,16 @@ def output_of(result):
     return result.stdout.strip()
 
 
+def dump_folder():
+    return Path(os.environ["XLA_FLAGS"].split("--xla_dump_to=")[1].split()[0])
+
+
 @contextlib.contextmanager
 def compiled_programs():
     """Gives a list that, on leaving, holds XLA's dump of each program compiled meanwhile."""
     import torch_xla
 
-    folder = Path(os.environ["XLA_FLAGS"].split("--xla_dump_to=")[1].split()[0])
+    folder = dump_folder()
     torch_xla.sync()
     xla_dump.take_programs(folder)
     programs = []

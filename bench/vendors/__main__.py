@@ -1,6 +1,7 @@
 """Puts a corpus through each vendor's compiler, from stock torch_xla and from xla-ext.
 
-Exits with 1 if a compiler rejects from xla-ext what it takes from stock, or a value is wrong.
+Exits with 1 if a compiler rejects from xla-ext what it takes from stock, a value is wrong, or a
+compiler cannot be installed.
 The Tenstorrent builds that it downloads are a third party's, and serve only as judges.
 """
 
@@ -12,6 +13,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -42,6 +44,14 @@ def _parse() -> argparse.Namespace:
     if options.tt_plugin and not options.tt_plugin.is_file():
         parser.error(f"--tt-plugin {options.tt_plugin} is not a file; give the plugin's .so")
     return options
+
+
+def _is_installed(compiler: Compiler, home: Path) -> bool:
+    try:
+        compilers.install(compiler, home)
+    except subprocess.CalledProcessError:
+        return False
+    return True
 
 
 def _capture_all(options: argparse.Namespace, profiles: list[str], home: Path) -> list[str]:
@@ -107,6 +117,8 @@ def main() -> int:
     if options.tt_plugin:
         chosen = [compilers.tenstorrent("tt-own", plugin=options.tt_plugin.resolve())]
     options.home = options.home.resolve()
+    missing = [compiler for compiler in chosen if not _is_installed(compiler, options.home)]
+    chosen = [compiler for compiler in chosen if compiler not in missing]
     programs = options.home / "programs"
     shutil.rmtree(programs, ignore_errors=True)
     names = _capture_all(options, sorted({compiler.profile for compiler in chosen}), programs)
@@ -120,7 +132,9 @@ def main() -> int:
     for compiler in chosen:
         if compiler.profile == "tenstorrent" and not options.no_end_to_end:
             failures.append(not end_to_end.passes(compiler, options.home))
-    return int(any(failures))
+    for compiler in missing:
+        print(f"{compiler.name}: not run, because {', '.join(compiler.packages)} did not install")
+    return int(any(failures) or bool(missing))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ STOCK = "stock"
 # Old enough for every compiler here to read.
 _STABLEHLO_VERSION = "1.9.0"
 _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+_IN_NUMPY = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
 
 class _Traced(NamedTuple):
@@ -48,6 +49,7 @@ def capture(suite: str, name: str, profiles: list[str], home: Path) -> None:
     import xla_ext
 
     program = suites.SUITES[suite]()[name]
+    xla_ext.patch()
     expected = _expected(program)
     # Stock goes last, because it may crash the process.
     for contenders, switch in ((profiles, xla_ext.patch), ([STOCK], xla_ext.unpatch)):
@@ -64,7 +66,7 @@ def capture(suite: str, name: str, profiles: list[str], home: Path) -> None:
                     raise LoweringError(repr(traced))
                 _write(folder, traced, contender)
             except LoweringError as error:
-                (folder / "error").write_text(str(error).partition("\\n")[0][:200])
+                (folder / "error").write_text(str(error).partition("\n")[0][:200])
             if expected is not None:
                 np.savez(folder / "expected.npz", *expected)
 
@@ -72,7 +74,8 @@ def capture(suite: str, name: str, profiles: list[str], home: Path) -> None:
 def _results(program: Program, device: str) -> list[torch.Tensor]:
     torch.manual_seed(0)
     results = program.function(*(x.clone().to(device) for x in program.inputs))
-    return [x.detach() for x in torch.utils._pytree.tree_leaves(results) if torch.is_tensor(x)]
+    tensors = [x.detach() for x in torch.utils._pytree.tree_leaves(results) if torch.is_tensor(x)]
+    return [x.to(_IN_NUMPY.get(x.dtype, x.dtype)) for x in tensors if x.layout is torch.strided]
 
 
 def _as_array(x: torch.Tensor) -> Any:
@@ -89,7 +92,9 @@ def _expected(program: Program) -> list[Any] | None:
             return list(
                 map(np.asarray, jax.tree.leaves(jax.jit(program.function)(*program.inputs)))
             )
-    return None if program.is_random else list(map(_as_array, _results(program, "cpu")))
+    if program.is_random:
+        return None
+    return [*map(_as_array, _results(program, program.reference_device))] or None
 
 
 def _trace(program: Program) -> _Traced:
@@ -106,6 +111,8 @@ def _trace(program: Program) -> _Traced:
     else:
         torch_xla._XLAC._clear_pending_irs(str(torch_xla.device()))
         results = _results(program, "xla")
+        if not results or not all(x.device.type == "xla" for x in results):
+            raise ValueError("it leaves no result on the device")
         text = stablehlo.as_text(xla_model.get_stablehlo_bytecode(results))
         _, tensors = torch_xla._XLAC._get_tensors_xla_device_data_node(results)
         arguments = list(map(_as_array, tensors))

@@ -16,7 +16,6 @@ import numpy as np
 from bench.vendors import ttnn_model
 
 NO_NETWORK = ["unshare", "--net", "--map-root-user"]
-_JUDGES = Path(__file__).with_name("judges")
 _DIAGNOSTIC = re.compile(r"(error:|TT_FATAL|TT_THROW|Assertion|LLVM ERROR).*")
 # One Blackhole p150, as tt-metal's mock describes a cluster.
 _MOCK_CLUSTER = {
@@ -48,7 +47,7 @@ _TPU_SETTINGS = {
 class Compiler(NamedTuple):
     name: str
     profile: str
-    judge: str  # a script in `judges`
+    judge: str  # a module in `judges`
     packages: tuple[str, ...]
     # The results, from the judge's working folder and the program's arguments.
     results: Callable[[Path, list[Any]], list[Any]] | None = None
@@ -65,16 +64,16 @@ def _computed(work: Path, _arguments: list[Any]) -> list[Any]:
 
 def tenstorrent(name: str, *packages: str, plugin: Path | None = None) -> Compiler:
     needed = ("jax==0.7.1", "jaxlib==0.7.1", *packages)
-    return Compiler(name, "tenstorrent", "tenstorrent.py", needed, _modelled, plugin)
+    return Compiler(name, "tenstorrent", "tenstorrent", needed, _modelled, plugin)
 
 
 _IREE = ("iree-base-compiler==3.13.*", "iree-base-runtime==3.13.*")
 COMPILERS = (
     tenstorrent("tt-0.1.0", "jax-tt-plugin==0.1.0"),
     tenstorrent("tt-0.1.3", "jax-tt-plugin==0.1.3"),
-    Compiler("libtpu", "tpu", "tpu.py", ("jax==0.10.2", "libtpu==0.0.42.1")),
+    Compiler("libtpu", "tpu", "tpu", ("jax==0.10.2", "libtpu==0.0.42.1")),
     # Neuron's compiler is not public, so its profile's programs get their values from IREE.
-    Compiler("iree", "neuron", "iree_cpu.py", _IREE, _computed),
+    Compiler("iree", "neuron", "iree_cpu", _IREE, _computed),
 )
 
 
@@ -104,6 +103,7 @@ def sandbox(compiler: Compiler, environment: Path) -> Iterator[tuple[Path, dict[
         plugin = compiler.plugin or environment / "plugin/jax_plugins/libtt/libtt.so"
         own = {
             "PLUGIN": str(plugin),
+            "PYTHONPATH": str(Path(__file__).parents[2]),
             "TMPDIR": folder,
             "TT_METAL_CACHE": str(environment / "kernels"),
             "TT_METAL_MOCK_CLUSTER_DESC_PATH": str(cluster),
@@ -115,10 +115,13 @@ def sandbox(compiler: Compiler, environment: Path) -> Iterator[tuple[Path, dict[
 class Judge:
     """A running compiler. One that aborts rejects that program, and is started again."""
 
-    def __init__(
-        self, script: str, environment: Path, work: Path, settings: dict[str, str]
-    ) -> None:
-        self._command = [*NO_NETWORK, str(environment / "bin/python"), str(_JUDGES / script)]
+    def __init__(self, name: str, environment: Path, work: Path, settings: dict[str, str]) -> None:
+        self._command = [
+            *NO_NETWORK,
+            str(environment / "bin/python"),
+            "-m",
+            f"{__package__}.judges.{name}",
+        ]
         self._work, self._settings, self._log = work, settings, work / "log"
         self._child: Any = None
 

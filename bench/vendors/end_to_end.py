@@ -25,12 +25,11 @@ def passes(compiler: compilers.Compiler, home: Path) -> bool:
     statuses = []
     for job, claim in _JOBS.items():
         with compilers.sandbox(compiler, compilers.install(compiler, home)) as (work, settings):
-            own = {"HF_HUB_OFFLINE": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
             started = time.monotonic()
             result = subprocess.run(
                 [*compilers.NO_NETWORK, sys.executable, "-m", __name__, job],
                 cwd=work,
-                env=settings | own,
+                env=settings | {"HF_HUB_OFFLINE": "1"},
                 capture_output=True,
                 text=True,
                 timeout=_SECONDS,

@@ -57,7 +57,7 @@ def _composite(name: str, op: Callable[..., Any], **options: Any) -> Callable[..
     def run(*inputs: Tensor) -> Any:
         from torch_xla.experimental.mark_pattern_utils import StableHLOCompositeBuilder
 
-        if not inputs[0].is_xla:
+        if inputs[0].is_cpu:
             return op(*inputs)
         builder = StableHLOCompositeBuilder(f"tenstorrent.{name}", options)
         marked = builder.mark_inputs(*inputs)
@@ -100,6 +100,7 @@ _ON_INTEGERS: dict[str, Callable[[Tensor], Any]] = {
 }
 
 PROGRAMS: dict[str, tuple[Any, ...]] = {
+    "float fmod": (lambda x: torch.fmod(x * 9, 2.5), X),
     **{f"{name} int64": (run, LARGE) for name, run in _ON_INTEGERS.items()},
     **{f"{name} int32": (run, LARGE.int()) for name, run in _ON_INTEGERS.items()},
     "linear": (gradient(F.linear), X, TABLE),

@@ -31,7 +31,7 @@ def decoder(family: str) -> Any:
 
 
 def _stepped(model: torch.nn.Module, loss: Tensor) -> list[Tensor]:
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     torch.optim.SGD(model.parameters(), lr=0.1).step()
     return [loss, *model.parameters()]
 

@@ -12,7 +12,8 @@ class Program(NamedTuple):
     inputs: Sequence[Any]  # tensors on the CPU, or for JAX arrays
     is_random: bool = False
     is_jax: bool = False
-    reference: Callable[[], Any] | None = None  # the results, if not the function's own on the CPU
+    reference: Callable[[], Any] | None = None  # the results, if not the function's own
+    reference_device: str = "cpu"  # where the function's own results come from
 
 
 def _everyday() -> dict[str, Program]:
@@ -85,6 +86,7 @@ def _fuzz() -> dict[str, Program]:
 
 
 def _op_db() -> dict[str, Program]:
+    """Judged by XLA's CPU backend with 64-bit types: torch_xla's own faults are no vendor's."""
     from bench import conformance
 
     def run(case: conformance.Case, anchor: torch.Tensor) -> Any:
@@ -92,7 +94,9 @@ def _op_db() -> dict[str, Program]:
         return conformance.call(case, sample, anchor.device)
 
     return {
-        " ".join(case): Program(functools.partial(run, case), [torch.zeros(1)], is_random)
+        " ".join(case): Program(
+            functools.partial(run, case), [torch.zeros(1)], is_random, reference_device="xla"
+        )
         for case in conformance.list_cases()
         if (is_random := conformance.is_random(case)) is not None
     }

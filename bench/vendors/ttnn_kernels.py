@@ -179,7 +179,7 @@ def _rows(call: Call, table: Any, indices: Any) -> tuple[Any, Any, Any]:
     """For the ops of one build, whose meaning is inferred: the rows, their places, which count."""
     sizes, windows = (np.array(call.numbers(key))[:, None, None] for key in ("sizes", "windows"))
     starts = np.broadcast_to(indices, (len(table), *indices.shape[1:])).astype("int64")[..., None]
-    offsets = np.indices(windows.ravel()).reshape(len(windows), 1, -1)
+    offsets = np.indices(call.numbers("windows")).reshape(len(windows), 1, -1)
     clamped = starts.clip(0, sizes - windows)
     ids = np.ravel_multi_index(tuple((clamped + offsets).swapaxes(0, 1)), tuple(sizes.ravel()))
     is_inside = np.broadcast_to((clamped == starts).all(1), ids.shape)
@@ -246,7 +246,7 @@ def _transposed_convolution(call: Call, x: Any, weight: Any) -> Any:
 def _max_pool(call: Call, x: Any) -> tuple[Any, Any]:
     images, margins = _images(call, x), _margins(call)
     places = torch.arange(images[0, 0].numel()).reshape(images.shape[2:])
-    window = call.numbers("kernel_size"), call.numbers("stride"), 0, call.numbers("dilation")
+    window: Any = call.numbers("kernel_size"), call.numbers("stride"), 0, call.numbers("dilation")
     values, at = F.max_pool2d_with_indices(F.pad(images, margins, value=-math.inf), *window)
     return _channels_last(values), _channels_last(F.pad(places, margins).flatten()[at])
 

@@ -40,6 +40,9 @@ def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launc
         return Verdict(Outcome.REJECTED, objection)
     if compiler.results is None or not (folder / "expected.npz").exists():
         return Verdict(Outcome.ACCEPTED)
+    expected = list(np.load(folder / "expected.npz").values())
+    if any(x.dtype.kind == "c" for x in expected):
+        return Verdict(Outcome.ACCEPTED, "not modelled: complex numbers")
     try:
         results = compiler.results(work, list(np.load(folder / "arguments.npz").values()))
     except KernelRefusal as refusal:
@@ -48,7 +51,7 @@ def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launc
         return Verdict(Outcome.ACCEPTED, f"not modelled: {gap}")
     except (IndexError, ValueError) as error:  # an index or a shape that no kernel could serve
         return Verdict(Outcome.WRONG, repr(error)[:200])
-    return _compared(results, list(np.load(folder / "expected.npz").values()), folder)
+    return _compared(results, expected, folder)
 
 
 def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
@@ -66,7 +69,7 @@ def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
         if got.size != wanted.size:
             return Verdict(Outcome.WRONG, f"output {number} has shape {got.shape}")
         got = got.reshape(wanted.shape)
-        if wanted.dtype.kind in "fc":
+        if wanted.dtype.kind == "f":
             slack = _FLOAT_TOLERANCE * abs(wanted[np.isfinite(wanted)]).max(initial=0) + 1e-6
             agrees = np.isclose(got.astype(wanted.dtype), wanted, 0, slack, equal_nan=True)
         else:

@@ -22,6 +22,7 @@ FORMS = {
     "integer_remainder": Form(
         "a remainder of integers", "It takes the divisor's sign; unsigned, it runs in float32."
     ),
+    "float_remainder": Form("a remainder of floats", "It takes the divisor's sign."),
     "integer_power": Form("a power of integers", _IN_F32),
     "integer_transpose": Form("a transpose of integers, or a gather that needs one", _IN_F32),
     "integer_pad": Form("padding of integers", "The value passes through float32."),

@@ -49,7 +49,7 @@ def argmax_as_torch_xla_writes_it(x, _):
 
 
 def batch_norm(x, _):
-    values, scale = build.convert(x >> 20, F32), build.iota([6], 0, F32)
+    values, scale = build.convert(x >> 27, F32), build.iota([6], 0, F32)
     shape = tuple_shape([values.shape, scale.shape, scale.shape])
     options = {"epsilon": 0.5, "feature_index": 1}
     results = build.make("batch-norm-training", shape, values, scale, scale + 1, **options)
@@ -94,6 +94,7 @@ PROGRAMS = {
     "integer_clamp": lambda x, i: lax.clamp(np.int32(-(2**30) - 1), x, np.int32(2**30 + 1)),
     "integer_divide": lambda x, i: (lax.div(x, np.int32(7)), lax.div(x & 255, (x >> 8 & 3) + 1)),
     "integer_remainder": lambda x, i: (lax.rem(x, np.int32(7)), x.astype("uint32") % 1009),
+    "float_remainder": lambda x, i: lax.rem(floats(x >> 20), floats(x[::-1] >> 27 | 1) / 4),
     "integer_transpose": lambda x, i: (x.T, x.astype("uint32").T, x[:, i], x.astype("int16").T),
     "integer_pad": lambda x, i: (
         jnp.pad(x, 1, constant_values=2**31 - 1),
@@ -176,7 +177,7 @@ BUILT_BY_HAND = {
     "argmax": argmax_as_torch_xla_writes_it,
     "integer_power": lambda x, i: [
         x.elementwise("power", x & 31),
-        (x >> 30).elementwise("power", x >> 28),
+        ((x >> 30) + 2).elementwise("power", x >> 28),
     ],
 }
 GAPS = [
@@ -240,6 +241,15 @@ def test_arithmetic_at_every_edge_on_tenstorrent(dtype):
     operations = [lax.div, lax.rem, lax.shift_right_arithmetic, lax.max, lax.mul, lax.lt]
     a, b = (x.astype(dtype) for x in pairs("int64"))
     assert_exact(lambda a, b: [f(a, b) for f in operations], a, b, backend="tenstorrent")
+
+
+def test_negative_powers_of_minus_one():
+    """XLA is no judge here: one of its two CPU emitters gives 0 for the even ones."""
+    power = build.computation(
+        "test", [Shape(S32, (2,))] * 2, lambda a, b: [a.elementwise("power", b)]
+    )
+    (result,) = run_narrowed(Module(power), *np.int32([[-1, -1], [-2, -3]]), backend="tenstorrent")
+    assert result.tolist() == [1, -1]
 
 
 def test_conversions_and_counts_on_tenstorrent():

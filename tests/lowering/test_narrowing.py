@@ -240,4 +240,4 @@ def test_intervals_hold_every_result(opcode, a, b):
 
 def test_importing_the_passes_needs_neither_torch_nor_jax():
     script = "import sys, lowering.passes; print({'torch', 'jax', 'jaxlib'} & set(sys.modules))"
-    assert support.output_of(support.run_script(script)) == "set()"
+    assert support.output_of(support.run_in_new_python(script)) == "set()"

@@ -1,6 +1,7 @@
 import pytest
 
 from lowering.profiles import Limit, ProfileError, built_in_names, load_profile, profile_for_device
+from tests.support import ROOT
 
 OWN = """format = 1
 extends = "tenstorrent"   # für alle
@@ -30,6 +31,7 @@ def test_built_in_profiles_give_a_reason_and_a_source_for_each_limit():
     assert built_in_names() == ["cpu", "neuron", "tenstorrent", "tpu"]
     limits = [limit for name in built_in_names() for limit in load_profile(name).limits]
     assert all(limit.reason and limit.source for limit in limits)
+    assert all(gap.reason and gap.source for n in built_in_names() for gap in load_profile(n).gaps)
     assert len({limit.name for limit in limits}) == len(limits) > 0
 
 
@@ -100,3 +102,46 @@ def test_a_file_extends_another_beside_it(tmp_path):
 def test_a_mistake_gets_its_place_and_the_valid_values(tmp_path, old, new, message):
     with pytest.raises(ProfileError, match=f"own.toml: .*{message}"):
         load(tmp_path, OWN.replace(old, new))
+
+
+def test_a_profile_of_the_first_release_opens_whole():
+    profile = load_profile(str(ROOT / "tests/samples/profile-1.toml"))
+    assert (profile.devices, profile.has_64_bit_types, profile.gaps) == (("TT",), False, ())
+    assert profile.limits == load_profile("tenstorrent").limits
+
+
+GAPS = """format = 1
+extends = "neuron"
+lifted = ["any_sort"]
+lacks = ["bit_count", "reverse"]
+
+[[inexact]]
+form = "integer_divide"
+reason = "It has no integer divider."
+"""
+
+
+@pytest.mark.parametrize("change", [str, str.upper, lambda text: text.replace("\n", "\r\n\r\n")])
+def test_a_file_adds_and_lifts_gaps(tmp_path, change):
+    gaps = {gap.form: gap.is_inexact for gap in load(tmp_path, change(GAPS), "utf-8-sig").gaps}
+    inherited = {gap.form: False for gap in load_profile("neuron").gaps if gap.form != "any_sort"}
+    assert gaps == inherited | {"bit_count": False, "reverse": False, "integer_divide": True}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"reverse"', '"flip"', "lacks 2: 'form' is 'flip'; valid values: arithmetic_shift"),
+        ('"reverse"', "7", "lacks 2: must be a table"),
+        (
+            '"integer_divide"',
+            '"while_loop"',
+            "inexact 1: 'form' is 'while_loop'; valid.*integer_select",
+        ),
+        ('"integer_divide"', '"reverse"', "inexact 1: the form 'reverse' is listed twice"),
+        ("reason", "why", "inexact 1: a key is 'why'; valid values: form, reason, source"),
+    ],
+)
+def test_a_mistake_in_a_gap_is_named(tmp_path, old, new, message):
+    with pytest.raises(ProfileError, match=f"own.toml: {message}"):
+        load(tmp_path, GAPS.replace(old, new))

@@ -93,14 +93,16 @@ def test_threads_compile_upload_and_read_at_once():
 
 def test_threads_may_race_to_start_the_device():
     script = """
-        import concurrent.futures, faulthandler, torch, torch_xla, xla_ext
+        import concurrent.futures, faulthandler, threading, torch, torch_xla, xla_ext
         from torch_xla import runtime
 
         faulthandler.dump_traceback_later(60, exit=True)
         firsts = [torch_xla.device, runtime.world_size, runtime.process_index, torch_xla.sync, int]
+        started = threading.Barrier(5)  # stock's sync is unsafe while another thread traces
 
         def work(first):
             first()
+            started.wait()
             return (torch.arange(3).to("xla") + 1).sum().item()
 
         print(*concurrent.futures.ThreadPoolExecutor(5).map(work, firsts))
@@ -152,7 +154,7 @@ def test_exit_with_work_and_a_failed_check_in_flight():
             x, counts = x @ x / 800, counts * 3
             torch_xla.sync()
     """
-    result = run(script)
+    result = support.run_in_new_python(script, XLA_EXT_DOWNCAST=1)
     assert result.returncode == 0
     assert "Traceback" not in result.stderr
 

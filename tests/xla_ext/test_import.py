@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import xla_ext
-from tests.support import output_of, run_script
+from tests.support import output_of, run_in_new_python, run_script
 
 REFUSES_WIDE_UPLOAD = """
 import torch
@@ -34,7 +34,7 @@ def error_of(source, **settings):
 )
 def test_either_order_works_quietly_and_without_jax(opening):
     closing = "import os, sys; print('jax' in sys.modules, os.popen('echo $PJRT_DEVICE').read())"
-    result = run_script(opening + REFUSES_WIDE_UPLOAD + closing, XLA_EXT_DOWNCAST=1)
+    result = run_in_new_python(opening + REFUSES_WIDE_UPLOAD + closing, XLA_EXT_DOWNCAST=1)
     assert output_of(result).split() == ["True", "False", "CPU"]
     assert "Warning" not in result.stderr
 

@@ -55,5 +55,6 @@ def test_auto_follows_the_device(device, expected):
 
 def test_versions():
     assert _environment.version_problem({"torch": "2.9.1+cpu", "torch_xla": "2.9.0"}) is None
-    assert "2.90.0 is installed" in _environment.version_problem({"torch": "2.90.0"})
+    assert "2.7.0 is installed" in _environment.version_problem({"torch": "2.7.0"})
+    assert _environment.version_problem({"torch": "2.10.0", "torch_xla": "2.8.1+git1a2b"}) is None
     assert "not installed" in _environment.version_problem({"torch_xla": None})

@@ -1,6 +1,7 @@
 """sparse_update and compact_gradient: the same results as the dense form, without its memory."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -136,20 +137,25 @@ def test_a_factor_that_is_nan_reaches_every_row(device):
     assert (weight + gradient * (-weight[0, 0]).sqrt()).isnan().all().item()
 
 
-def test_the_table_is_not_copied_although_the_step_also_reads_it(device):
-    from tests.conftest import DUMP
-
-    weight = torch.zeros(3001, 8).to(device).requires_grad_()
+def step_that_also_reads_the_table():
+    weight = torch.zeros(3001, 8).to("xla").requires_grad_()
     optimizer = torch.optim.SGD([weight], lr=0.5)
-    found = F.embedding(IDS.to(device), weight)
+    found = F.embedding(IDS.to("xla"), weight)
     found.sum().backward()
     optimizer.step()
     optimizer.zero_grad()
     torch_xla.sync()
-    compiled = "".join(path.read_text() for path in DUMP.glob("*cpu_after_optimizations.txt"))
+    paths = support.dump_folder().glob("*cpu_after_optimizations.txt")
+    return "".join(map(Path.read_text, paths)), found.abs().sum().item(), weight[7, 0].item()
+
+
+def test_the_table_is_not_copied_although_the_step_also_reads_it():
+    compiled, *values = support.in_process(
+        step_that_also_reads_the_table, XLA_EXT_DOWNCAST="1", USUAL_CODEGEN="1"
+    )
     assert re.search(r"f32\[3001,8\]\S* scatter", compiled)
     assert not re.search(r"f32\[3001,8\]\S* (copy|broadcast)", compiled)
-    assert (found.abs().sum().item(), weight[7, 0].item()) == (0, -1.5)
+    assert values == [0, -1.5]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from lowering.ops import arithmetic
 from xla_ext._kernels.emit import emit
-from xla_ext._kernels.op import Kernel, overload
+from xla_ext._kernels.op import Kernel, Kernels, overload
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
-    rounding = {None: lambda x: x, "floor": torch.floor, "trunc": torch.trunc}[rounding_mode]
-    return rounding(torch.div(a, b))
+    quotient = torch.div(a, b)
+    return getattr(quotient, rounding_mode)() if rounding_mode else quotient
 
 
 def _refuse_shift(a: Any, b: Any) -> Any:
@@ -30,7 +30,7 @@ def _cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Any:
 
 
 def _stand_in(name: str) -> Kernel | None:
-    stand_ins = {"floor_divide": _divide, "div.Tensor_mode": _divide, "cumsum": _cumsum}
+    stand_ins: Kernels = {"floor_divide": _divide, "div.Tensor_mode": _divide, "cumsum": _cumsum}
     return _refuse_shift if "shift" in name else stand_ins.get(name)
 
 

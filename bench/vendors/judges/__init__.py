@@ -1,1 +1,1 @@
-"""One script for each compiler. Each runs in that compiler's environment, without this project."""
+"""One module for each compiler. Each runs in that compiler's environment, with no torch."""

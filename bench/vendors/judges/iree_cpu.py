@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from serving import arguments, serve
+
+from bench.vendors.judges.serving import arguments, serve
 
 _FLAGS = [
     "--iree-hal-target-device=local",

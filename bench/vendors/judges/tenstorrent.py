@@ -7,7 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
-from serving import arguments, serve
+from bench.vendors.judges.serving import arguments, serve
 
 
 def start() -> None:

@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from serving import serve
+from bench.vendors.judges.serving import serve
 
 
 @functools.cache

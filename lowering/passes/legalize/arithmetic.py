@@ -1,4 +1,4 @@
-"""Elementwise integer arithmetic, from additions, products, comparisons and logical shifts."""
+"""Elementwise arithmetic from additions, products, comparisons and logical shifts."""
 
 import math
 
@@ -94,6 +94,14 @@ def _remainder(x: Instruction, facts: Facts) -> Instruction | None:
     dividends, divisors = map(facts.bounds, x.operands)
     is_plain = x.dtype is S32 and dividends.low >= 0 and divisors.low > 0
     return None if is_plain and not facts.is_lacking else _divided(x, facts)[1]
+
+
+@decomposes("float_remainder", "remainder")
+def _remainder_of_sizes(x: Instruction, facts: Facts) -> Instruction | None:
+    if not x.dtype.is_float or all(y.opcode == "abs" for y in x.operands):
+        return None
+    dividend, divisor = x.operands
+    return dividend.elementwise("abs") % divisor.elementwise("abs") * dividend.elementwise("sign")
 
 
 def _divided(x: Instruction, facts: Facts) -> tuple[Instruction, Instruction]:

@@ -44,10 +44,10 @@ def _divide(x: Instruction) -> Instruction:
 
 
 def _remainder(x: Instruction) -> Instruction:
-    if not x.dtype.is_signed:
+    if x.dtype.is_integer and not x.dtype.is_signed:
         return _in_floats(x)
     divisor = x.operands[1]
-    return build.select(x.ne(0) & ((x ^ divisor) < 0), x + divisor, x)
+    return build.select(x.ne(0) & ((x < 0) ^ (divisor < 0)), x + divisor, x)
 
 
 def _pad(x: Instruction) -> Instruction:
@@ -114,7 +114,7 @@ ERRORS: dict[str, Callable[[Instruction], Instruction]] = {
     "cache_write": _write_to_cache,
     "float_row_scatter": _add_rows_in_bf16,
     "integer_divide": _divide,
-    "integer_remainder": _remainder,
+    **dict.fromkeys(("integer_remainder", "float_remainder"), _remainder),
     **dict.fromkeys(("integer_power", "integer_reduce", "integer_scan"), _in_floats),
     **dict.fromkeys(("integer_clamp", "integer_select", "integer_transpose"), _result_through(F32)),
     **dict.fromkeys(("float_gather", "reverse"), _result_through(BF16)),

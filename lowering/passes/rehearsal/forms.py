@@ -46,6 +46,8 @@ def forms_of(x: Instruction, within: Computation) -> Iterator[str]:
     match x.opcode:
         case "shift-right-arithmetic" if x.dtype.bits < 32:
             yield "short_arithmetic_shift"
+        case "remainder" if x.dtype.is_float:
+            yield "float_remainder"
         case "convert" if x.dtype is PRED and x.operands[0].dtype is not PRED:
             yield "boolean_cast"
         case "pad" if x.dtype.is_integer and constant_of(x.operands[1]) != 0:
