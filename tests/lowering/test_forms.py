@@ -94,7 +94,10 @@ PROGRAMS = {
     "integer_clamp": lambda x, i: lax.clamp(np.int32(-(2**30) - 1), x, np.int32(2**30 + 1)),
     "integer_divide": lambda x, i: (lax.div(x, np.int32(7)), lax.div(x & 255, (x >> 8 & 3) + 1)),
     "integer_remainder": lambda x, i: (lax.rem(x, np.int32(7)), x.astype("uint32") % 1009),
-    "float_remainder": lambda x, i: lax.rem(floats(x >> 20), floats(x[::-1] >> 27 | 1) / 4),
+    "float_remainder": lambda x, i: (
+        lax.rem(floats(x >> 20), floats(x[::-1] >> 27 | 1) / 4),
+        lax.rem(floats(x >> 20), np.float32(-2.5)),
+    ),
     "integer_transpose": lambda x, i: (x.T, x.astype("uint32").T, x[:, i], x.astype("int16").T),
     "integer_pad": lambda x, i: (
         jnp.pad(x, 1, constant_values=2**31 - 1),
@@ -241,6 +244,12 @@ def test_arithmetic_at_every_edge_on_tenstorrent(dtype):
     operations = [lax.div, lax.rem, lax.shift_right_arithmetic, lax.max, lax.mul, lax.lt]
     a, b = (x.astype(dtype) for x in pairs("int64"))
     assert_exact(lambda a, b: [f(a, b) for f in operations], a, b, backend="tenstorrent")
+
+
+def test_a_decomposition_that_never_ends_is_an_error(monkeypatch):
+    monkeypatch.setitem(DECOMPOSITIONS, "clamp", [("integer_clamp", lambda x, _: x.replace() + 0)])
+    with pytest.raises(LoweringError, match="without end"):
+        narrowed(module_for("integer_clamp"), backend="tenstorrent")
 
 
 def test_negative_powers_of_minus_one():

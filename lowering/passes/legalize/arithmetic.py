@@ -4,7 +4,7 @@ import math
 
 from lowering.hlo import build
 from lowering.hlo.dtypes import F32, PRED, S32, U32
-from lowering.hlo.graph import Instruction, uniform_value
+from lowering.hlo.graph import Instruction, behind, uniform_value
 from lowering.passes.integers.division import BITS_PER_ESTIMATE, low_reciprocal
 from lowering.passes.integers.intervals import Range
 from lowering.passes.legalize.registry import Facts, decomposes
@@ -98,7 +98,7 @@ def _remainder(x: Instruction, facts: Facts) -> Instruction | None:
 
 @decomposes("float_remainder", "remainder")
 def _remainder_of_sizes(x: Instruction, facts: Facts) -> Instruction | None:
-    if not x.dtype.is_float or all(y.opcode == "abs" for y in x.operands):
+    if not x.dtype.is_float or all(behind(y, "broadcast").opcode == "abs" for y in x.operands):
         return None
     dividend, divisor = x.operands
     return dividend.elementwise("abs") % divisor.elementwise("abs") * dividend.elementwise("sign")

@@ -8,6 +8,7 @@ walked in turn. A form with no decomposition is left for the backend to take or 
 import dataclasses
 from collections.abc import Sequence
 
+from lowering.errors import LoweringError
 from lowering.hlo.dtypes import WIDE
 from lowering.hlo.graph import Computation, Instruction, post_order
 from lowering.hlo.module import Module
@@ -30,6 +31,7 @@ from lowering.passes.switches import IN_RANGE_WRITES
 
 # Their callees work on arrays. Any other's is a scalar recipe that the backend only recognises.
 _CONTROL_FLOW = frozenset({"call", "conditional", "while"})
+_DEEPEST = 100
 
 
 def run(module: Module, context: Context) -> Module:
@@ -54,22 +56,30 @@ class _Legalizer:
 
     def computation(self, old: Computation) -> Computation:
         if old not in self._done:
-            new = self._walk([*old.parameters, *old.effects, old.root])
+            new = self._walk(old)
             effects = tuple(new[x] for x in old.effects)
             self._done[old] = Computation(old.name, old.parameters, new[old.root], effects)
         return self._done[old]
 
-    def _walk(self, roots: list[Instruction]) -> dict[Instruction, Instruction]:
+    def _walk(self, old: Computation) -> dict[Instruction, Instruction]:
         replacements: dict[Instruction, Instruction] = {}
+        depths = dict.fromkeys(old.instructions, 0)  # how many decompositions led to each
 
         def inputs(x: Instruction) -> Sequence[Instruction]:
+            found, depth = x.operands, depths[x]
             if replacement := self._decomposed(x):
-                replacements[x] = replacement
-                return [replacement]
-            return x.operands
+                replacements[x], found, depth = replacement, (replacement,), depth + 1
+            if depth > _DEEPEST:
+                raise LoweringError(
+                    f"{x!r} is rewritten without end, which is a fault in xla-ext; write the "
+                    f"program without it. {self._context.where(x)}"
+                )
+            for y in found:
+                depths.setdefault(y, depth)
+            return found
 
         new: dict[Instruction, Instruction] = {}
-        for x in post_order(roots, inputs):
+        for x in post_order([*old.parameters, *old.effects, old.root], inputs):
             if x in replacements:
                 new[x] = standing_for(x, new[replacements[x]])
             else:
