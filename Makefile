@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+TORCH_TESTS := tests/xla_ext/frontends/torch
 
 export PJRT_DEVICE ?= CPU
 
@@ -15,6 +16,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Every test, the large ones too, on the machine code that XLA usually makes.
 slow: $(INSTALLED)
@@ -46,8 +48,8 @@ $(STACKS): $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python build/$@ --no-deps --editable .
 	XLA_EXT_DOWNCAST=1 build/$@/bin/xla-ext doctor
 	XLA_STABLEHLO_COMPILE=1 build/$@/bin/xla-ext verify --backend tenstorrent
-	build/$@/bin/pytest -n 2 tests/lowering/test_stablehlo.py \
-		$(addprefix tests/xla_ext/test_,buffers.py exact_or_refused.py vendor_plugins.py)
+	build/$@/bin/pytest -n 2 tests/lowering/hlo/test_stablehlo.py tests/xla_ext/runtime \
+		$(TORCH_TESTS)/test_exact_or_refused.py
 
 # BENCH=--quick for a short run.
 bench: $(INSTALLED)
@@ -60,19 +62,19 @@ sanitize: $(INSTALLED)
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)
 	cp -r _xla_ext_inherited.py bench lowering pyproject.toml tests xla_ext $(SANITIZED)
 	$(CC) -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all \
-		-shared -fPIC -fvisibility=hidden xla_ext/interposer/src/*.c \
+		-shared -fPIC -fvisibility=hidden xla_ext/_runtime/interposer/src/*.c \
 		-isystem $(VENV)/lib/python*/site-packages/xla_plugins/xla_cpu_pjrt/include \
-		-o $(SANITIZED)/xla_ext/interposer/libinterposer.*.so
+		-o $(SANITIZED)/xla_ext/_runtime/interposer/libinterposer.*.so
 	cd $(SANITIZED) && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/pytest -n 2 -k 'not memory_stays_flat and not random_programs' \
-		$(addprefix tests/xla_ext/test_,buffers.py exact_or_refused.py hardening.py)
+		tests/xla_ext/runtime/test_buffers.py $(addprefix $(TORCH_TESTS)/test_,exact_or_refused.py hardening.py)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
 
-$(INSTALLED): $(BIN)/uv pyproject.toml setup.py $(wildcard xla_ext/interposer/src/*)
+$(INSTALLED): $(BIN)/uv pyproject.toml setup.py $(wildcard xla_ext/_runtime/interposer/src/*)
 	STRICT_BUILD=1 $(BIN)/uv pip install --quiet --python $(VENV) --compile-bytecode \
 		--reinstall-package xla-ext --editable '.[dev]'
 	touch $@

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-SOURCES = Path("xla_ext/interposer/src")
+SOURCES = Path("xla_ext/_runtime/interposer/src")
 # The PJRT header ships in the wheel of OpenXLA's CPU plugin, which is a build requirement.
 INCLUDE = metadata.distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt/include")
 # A newer compiler's new warning must not break a user's install, so only our own builds are strict.
@@ -15,7 +15,7 @@ STRICT = ["-Werror"] if os.environ.get("STRICT_BUILD") else []
 setup(
     ext_modules=[
         Extension(
-            "xla_ext.interposer.libinterposer",
+            "xla_ext._runtime.interposer.libinterposer",
             sources=sorted(map(str, SOURCES.glob("*.c"))),
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             define_macros=[("_GNU_SOURCE", None)],

@@ -26,7 +26,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tqdm import tqdm
 
 from bench import contenders, xla_dump
-from bench.survivor import Died, Survivor
+from bench.worker_process import Died, WorkerProcess
 
 Case: TypeAlias = tuple[str, str]  # op, dtype
 
@@ -162,7 +162,7 @@ def sweep(contender: str, cases: Iterable[Case], samples: int) -> dict[Case, tup
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         setup = functools.partial(_start, contender, Path(folder))
-        with Survivor(setup, _SECONDS_FOR_A_CASE) as worker:
+        with WorkerProcess(setup, _SECONDS_FOR_A_CASE) as worker:
             for case in tqdm(cases, desc=contender, leave=False, disable=None):
                 try:
                     results[case] = worker.run(run_case, case, samples, Path(folder))

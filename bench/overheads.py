@@ -31,7 +31,7 @@ def pass_costs(layers: int) -> dict[str, float]:
     from torch_xla.debug import metrics
 
     from lowering.hlo.codec import read_module
-    from xla_ext.interposer import compiler
+    from xla_ext._runtime.interposer import compiler
 
     calls: list[tuple[float, Any]] = []
     rewrite = compiler.rewrite
@@ -49,13 +49,13 @@ def pass_costs(layers: int) -> dict[str, float]:
     compiler.rewrite = timed  # type: ignore[assignment]
     torch_xla.sync(wait=True)
     compiler.rewrite = rewrite
-    ((seconds, (configuration, form, code)),) = calls
+    ((seconds, (*leading, code)),) = calls
     compile_seconds = metrics.metric_data("CompileTime")[1] / 1e9 - seconds
 
     def cost(program: bytes) -> tuple[int, float, int]:
-        timed(configuration, form, program)
+        timed(*leading, program)
         tracemalloc.start()
-        rewrite(configuration, form, program)
+        rewrite(*leading, program)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return len(list(read_module(program).instructions())), calls[-1][0], peak

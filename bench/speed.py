@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from bench import overheads, timing
 from bench.contenders import CONTENDERS
-from bench.survivor import Died, Survivor
+from bench.worker_process import Died, WorkerProcess
 from bench.workloads import workloads
 
 _SECONDS_FOR_A_CALL = 600
@@ -31,7 +31,9 @@ _ROUNDS = {"op": 20, "backward": 9, "model": 9}
 _CHECKSUM_TOLERANCE = 0.02
 
 
-def compare(workload: Any, peers: dict[str, Survivor], rounds: int) -> dict[str, dict[str, Any]]:
+def compare(
+    workload: Any, peers: dict[str, WorkerProcess], rounds: int
+) -> dict[str, dict[str, Any]]:
     names = [name for name in peers if timing.applies(name, workload)]
     # Every peer's copy of a large table, with its gradient, would not fit in memory together.
     groups = [[name] for name in names] if getattr(workload, "is_large", False) else [names]
@@ -46,7 +48,7 @@ def compare(workload: Any, peers: dict[str, Survivor], rounds: int) -> dict[str,
 
 
 def _take_turns(
-    workload: Any, peers: dict[str, Survivor], rounds: int
+    workload: Any, peers: dict[str, WorkerProcess], rounds: int
 ) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {}
     times: dict[str, list[timing.Sample]] = {}
@@ -135,7 +137,7 @@ def main() -> int:
     with contextlib.ExitStack() as stack:
         peers = {
             name: stack.enter_context(
-                Survivor(functools.partial(timing.enter, name), _SECONDS_FOR_A_CALL)
+                WorkerProcess(functools.partial(timing.enter, name), _SECONDS_FOR_A_CALL)
             )
             for name in timing.PEERS
         }

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lowering.passes.switches import SWITCHES
+from lowering.passes.pipeline import RULES
 from lowering.profiles import FORMS, ROLES, load_profile
-from xla_ext._kernels.registry import OPS
+from xla_ext._frontends.torch.kernels.registry import OPS
 
 _GENERATED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -27,7 +27,7 @@ def _table(name: str) -> str:
     if name == "ops":
         return _markdown(("name", "covers"), ((f"`{op.name}`", op.covers) for op in OPS.values()))
     if name == "rules":
-        rows = ((f"`{rule}`", *switch) for rule, switch in SWITCHES.items())
+        rows = ((f"`{rule.name}`", rule.effect, rule.default.description) for rule in RULES)
         return _markdown(("name", "what it does", "on by default"), rows)
     if name == "roles":
         roles = ((f"`{op}`", ", ".join(f"`{role}`" for role in ROLES[op])) for op in ROLES)

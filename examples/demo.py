@@ -18,7 +18,7 @@ from tqdm import trange
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench import contenders, xla_dump
-from bench.survivor import Survivor
+from bench.worker_process import WorkerProcess
 
 # Real text that every Python carries: a chapter of its language reference.
 TEXT = " ".join(pydoc_data.topics.topics["objects"].split())
@@ -77,7 +77,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as dump:
         os.environ["XLA_FLAGS"] = xla_dump.flags(Path(dump))
         for name in ("PyTorch", "stock", "xla-ext"):
-            with Survivor(functools.partial(contenders.enter, name), 1800, quiet=False) as process:
+            with WorkerProcess(
+                functools.partial(contenders.enter, name), 1800, quiet=False
+            ) as process:
                 runs[name] = process.run(fine_tune, name, options.model, options.steps, Path(dump))
 
     print(f"\n{'loss at step':14}" + "".join(f"{name:>10}" for name in runs))

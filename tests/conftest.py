@@ -17,7 +17,7 @@ for name in [name for name in os.environ if name.startswith("XLA_")]:
 DUMP = Path(tempfile.mkdtemp(prefix="xla-dump-"))
 atexit.register(shutil.rmtree, DUMP, ignore_errors=True)
 FLAGS = f"{xla_dump.flags(DUMP)} {support.codegen_flags()}"
-os.environ.update(PJRT_DEVICE="CPU", XLA_EXT_DOWNCAST="1", XLA_FLAGS=FLAGS)
+os.environ.update(PJRT_DEVICE="CPU", XLA_EXT_DOWNCAST="1", XLA_FLAGS=FLAGS, _XLA_EXT_VERIFY="1")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -36,11 +36,15 @@ def started_backends():
     support.stop_processes()
 
 
+@pytest.fixture(autouse=True)
+def no_64_bit_type():
+    """XLA dumps a program only as it is first compiled, so every test's programs are looked at."""
+    yield
+    assert not support.wide_instructions_compiled()
+
+
 @pytest.fixture
 def device():
-    """The XLA device. The test fails if XLA's dump shows that it was given a 64-bit type."""
     import torch_xla
 
-    xla_dump.take_programs(DUMP)
-    yield torch_xla.device()
-    assert not xla_dump.wide_instructions(*xla_dump.take_programs(DUMP))
+    return torch_xla.device()

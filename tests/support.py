@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.metadata
 import multiprocessing
 import os
 import runpy
@@ -15,12 +16,14 @@ from pathlib import Path
 import torch
 
 from bench import contenders, xla_dump
-from bench.survivor import Survivor
+from bench.worker_process import WorkerProcess
 
 ROOT = Path(__file__).parents[1]
+CPU_PLUGIN = importlib.metadata.distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt")
 SPMD = {"CPU_NUM_DEVICES": "4", "XLA_USE_SPMD": "1"}
 _SECONDS = 300
 _processes = {}
+_wide_instructions = []
 # Importing these takes most of a short test's time, and none of them reads our settings.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["torch", "torch._dynamo", "torch.testing", "functorch.compile"])
@@ -74,7 +77,7 @@ def in_new_process(job, *arguments, **settings):
 def _process(settings, dump):
     flags = {"XLA_FLAGS": xla_dump.flags(Path(dump))}
     setup = functools.partial(_enter, _environment(settings | flags))
-    return Survivor(setup, _SECONDS, start="forkserver")
+    return WorkerProcess(setup, _SECONDS, start="forkserver")
 
 
 def stop_processes():
@@ -146,12 +149,25 @@ def compiled_programs():
     """Gives a list that, on leaving, holds XLA's dump of each program compiled meanwhile."""
     import torch_xla
 
-    folder = dump_folder()
     torch_xla.sync()
-    xla_dump.take_programs(folder)
+    _take_programs()
     programs = []
     yield programs
-    programs += xla_dump.take_programs(folder)
+    programs += _take_programs()
+
+
+def _take_programs():
+    programs = xla_dump.take_programs(dump_folder())
+    _wide_instructions.extend(xla_dump.wide_instructions(*programs))
+    return programs
+
+
+def wide_instructions_compiled():
+    """All that XLA was given since the last call, also in programs that a test has taken."""
+    _take_programs()
+    found = _wide_instructions.copy()
+    _wide_instructions.clear()
+    return found
 
 
 def fallbacks():

@@ -14,5 +14,4 @@ if typing.TYPE_CHECKING:
 
 __all__ = ["__version__", "ops", "patch", "report", "status", "unpatch"]
 
-if not _activation.is_command_line():
-    _activation.activate()
+_activation.on_import()

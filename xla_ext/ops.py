@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from lowering.ops import embedding as _lowerings
-from xla_ext._kernels import emit as _emit
-from xla_ext._kernels import tracing as _tracing
+from xla_ext._frontends.torch.kernels import emit as _emit
+from xla_ext._frontends.torch.kernels import tracing as _tracing
 
 __all__ = ["embedding_dense_backward"]
 

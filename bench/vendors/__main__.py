@@ -20,10 +20,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bench.survivor import Died, Survivor
 from bench.vendors import capture, compilers, end_to_end, suites
 from bench.vendors.compilers import Compiler, Judge
 from bench.vendors.verdicts import Outcome, Verdict, verdict_on
+from bench.worker_process import Died, WorkerProcess
 
 _SECONDS_TO_CAPTURE = 300
 _HOME = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "xla-ext-vendors"
@@ -57,7 +57,7 @@ def _is_installed(compiler: Compiler, home: Path) -> bool:
 def _capture_all(options: argparse.Namespace, profiles: list[str], home: Path) -> list[str]:
     def share(part: int, parts: int) -> list[str]:
         captured = []
-        with Survivor(capture.start, _SECONDS_TO_CAPTURE) as worker:
+        with WorkerProcess(capture.start, _SECONDS_TO_CAPTURE) as worker:
             for suite in options.suites:
                 names = list(filter(options.match.search, worker.run(suites.names_in, suite)))
                 for name in tqdm(names[part::parts], desc=suite, leave=False, disable=None):

@@ -18,10 +18,8 @@ from bench.vendors.suites import Program
 from lowering.errors import LoweringError
 from lowering.hlo import stablehlo
 from lowering.hlo.codec import read_module, write_module
-from lowering.passes import switches
-from lowering.passes.context import Context
+from lowering.passes.context import Mode
 from lowering.passes.pipeline import run_passes
-from lowering.profiles import load_profile
 
 STOCK = "stock"
 # Old enough for every compiler here to read.
@@ -122,11 +120,12 @@ def _trace(program: Program) -> _Traced:
 
 def _write(folder: Path, traced: _Traced, contender: str) -> None:
     artifact, arguments = traced
+    from xla_ext._runtime.configuration import configure
+    from xla_ext._runtime.settings import Settings
+
     if contender != STOCK:
-        profile = load_profile(contender)
-        rules = switches.rules_for(profile, downcast=True, on_cpu=False)
-        active = frozenset({switches.DOWNCAST, *(name for name, is_on in rules.items() if is_on)})
-        context = Context(read_module(stablehlo.to_hlo(artifact)), active, profile)
+        configuration = configure(Settings(downcast=True, backend=contender, verifies=True), "")
+        context = configuration.context_for(read_module(stablehlo.to_hlo(artifact)), Mode())
         module = run_passes(context)
         artifact = stablehlo.from_hlo(write_module(module), like=artifact)
         stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arguments]

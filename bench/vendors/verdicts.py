@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.vendors.compilers import Compiler, Judge
 from bench.vendors.ttnn_kernels import KernelRefusal, NotModelled
-from lowering.passes.collect_checks import FAILED
+from lowering.passes.checks.collect_checks import FAILED
 
 # Of the largest value, because a profile may round a kernel's operands to bf16.
 _FLOAT_TOLERANCE = 0.02
@@ -57,8 +57,8 @@ def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launc
 def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
     split = np.load(path) if (path := folder / "split_outputs.npy").exists() else []
     extras = results[len(expected) or 1 :]
-    for number, excess in zip(split, extras, strict=False):
-        results[number] = results[number].astype("int64") + (excess.astype("int64") << 32)
+    for number, delta in zip(split, extras, strict=False):
+        results[number] = results[number].astype("int64") + (delta.astype("int64") << 32)
     has_raised = any((checks == FAILED).any() for checks in extras[len(split) :])
     if not expected:
         return Verdict(Outcome.RIGHT) if has_raised else Verdict(Outcome.WRONG, "nothing is raised")

@@ -1,4 +1,4 @@
-"""Programs as files hold them: told apart by content, and written back in the same form."""
+"""Programs as files hold them: told apart by content, and written back in the same format."""
 
 import enum
 import re
@@ -20,7 +20,7 @@ _HLO_TEXT = re.compile(_COMMENTS + rb"(HloModule|ENTRY)\b")
 _MLIR_TEXT = re.compile(_COMMENTS + rb"(module|func\.func|\"builtin\.module\"|#\w+ =)")
 
 
-class Form(enum.StrEnum):
+class Format(enum.StrEnum):
     HLO_TEXT = "HLO text"
     HLO_PROTO = "HLO proto"
     HLO_DUMP = "HLO proto from a dump"
@@ -28,39 +28,39 @@ class Form(enum.StrEnum):
     STABLEHLO_BYTECODE = "StableHLO bytecode"
 
 
-def read_file(data: bytes) -> tuple[Form, Module]:
+def read_file(data: bytes) -> tuple[Format, Module]:
     if data.startswith(stablehlo.BYTECODE_MAGIC):
-        form, module = Form.STABLEHLO_BYTECODE, read_module(stablehlo.to_hlo(data))
+        file_format, module = Format.STABLEHLO_BYTECODE, read_module(stablehlo.to_hlo(data))
     elif _HLO_TEXT.match(data):
-        form, module = Form.HLO_TEXT, read_module(stablehlo.parse_hlo_text(_text(data)))
+        file_format, module = Format.HLO_TEXT, read_module(stablehlo.parse_hlo_text(_text(data)))
     elif _MLIR_TEXT.match(data):
-        form, module = Form.STABLEHLO_TEXT, read_module(stablehlo.to_hlo(_text(data)))
+        file_format, module = Format.STABLEHLO_TEXT, read_module(stablehlo.to_hlo(_text(data)))
     else:
-        form, module = _read_proto(data)
+        file_format, module = _read_proto(data)
     depth: dict[Computation, int] = {}
     for computation in module.entry.with_callees():
         depth[computation] = 1 + max((depth[callee] for callee in computation.callees), default=0)
     _require_shallow(depth[module.entry])
-    return form, module
+    return file_format, module
 
 
-def write_file(form: Form, module: bytes, original: bytes, **options: bool) -> bytes:
+def write_file(file_format: Format, module: bytes, original: bytes, **options: bool) -> bytes:
     """`options` are those of `stablehlo.from_hlo`."""
-    match form:
-        case Form.HLO_TEXT:
+    match file_format:
+        case Format.HLO_TEXT:
             return stablehlo.print_hlo_text(module)
-        case Form.HLO_PROTO:
+        case Format.HLO_PROTO:
             return module
-        case Form.HLO_DUMP:
+        case Format.HLO_DUMP:
             return bytes(DumpProto(hlo_module=module).SerializeToString())
     return stablehlo.from_hlo(module, like=original, **options)
 
 
-def _read_proto(data: bytes) -> tuple[Form, Module]:
-    for form in (Form.HLO_PROTO, Form.HLO_DUMP):
+def _read_proto(data: bytes) -> tuple[Format, Module]:
+    for file_format in (Format.HLO_PROTO, Format.HLO_DUMP):
         try:
-            return form, read_module(
-                data if form is Form.HLO_PROTO else DumpProto.FromString(data).hlo_module
+            return file_format, read_module(
+                data if file_format is Format.HLO_PROTO else DumpProto.FromString(data).hlo_module
             )
         except RecursionError:
             _require_shallow(DEEPEST_NESTING + 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import NoReturn, TypeAlias, TypeVar
 
 from lowering.hlo import folding, literals
 from lowering.hlo.dtypes import F32, PRED, DType
@@ -46,6 +46,11 @@ class Instruction:
 
     def __repr__(self) -> str:
         return f"{self.shape} {self.opcode}({', '.join(str(x.shape) for x in self.operands)})"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no value until the program runs; use build.select, or test for None"
+        )
 
     @property
     def dtype(self) -> DType:
@@ -208,7 +213,7 @@ def pointwise(
     """Work on spread scalars is done once, on the scalars. XLA would hoist it one step a run."""
     if not shape.dims:
         result = Instruction(opcode, shape, operands, attributes)
-        return folded(result) or result
+        return result if (known := folded(result)) is None else known
     for x in operands:
         if x.opcode != "broadcast" or x.operands[0].dims or x.sharding is not None:
             return Instruction(opcode, shape, operands, attributes)
@@ -236,9 +241,14 @@ def constant(shape: Shape, values: literals.Values | Sequence[float]) -> Instruc
     return Instruction("constant", shape, (), attributes)
 
 
-@functools.lru_cache(1024)
 def full(dims: tuple[int, ...], value: float, dtype: DType) -> Instruction:
     """An array of one value. Cached, so that a computation holds each constant once."""
+    return _full(dims, value, dtype, repr(value))
+
+
+@functools.lru_cache(1024)
+def _full(dims: tuple[int, ...], value: float, dtype: DType, _spelling: str) -> Instruction:
+    """The spelling keeps apart numbers that compare equal, such as 0.0 and -0.0."""
     if dims:
         return splat(full((), value, dtype), dims)
     if dtype not in literals.SUPPORTED:
@@ -256,7 +266,7 @@ def uniform_value(x: Instruction) -> float | None:
     return None if x.dtype.is_complex else float(values[0])
 
 
-def behind(x: Instruction, *opcodes: str) -> Instruction:
+def skip_through(x: Instruction, *opcodes: str) -> Instruction:
     """What `x` is made from by a chain of `opcodes`."""
     while x.opcode in opcodes:
         x = x.operands[0]

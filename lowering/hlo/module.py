@@ -21,9 +21,9 @@ class Check:
 class Extras:
     """What a program takes and returns after its original arguments and outputs.
 
-    Arguments: the excess of each of `split_arguments`. Outputs: the excess of each of
-    `split_outputs`, then, if there are `checks`, one s32 for each, nonzero where it failed.
-    A 64-bit integer is its 32-bit value plus its excess times 2**32.
+    A 64-bit integer is its 32-bit value plus its high-word delta times 2**32. Arguments: the delta
+    of each of `split_arguments`. Outputs: the delta of each of `split_outputs`, then, if there are
+    `checks`, one s32 for each, nonzero where it failed.
     """
 
     split_arguments: tuple[int, ...] = ()

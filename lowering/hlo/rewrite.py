@@ -1,4 +1,4 @@
-"""Applies a rule to every instruction of a computation or a module."""
+"""Applies a rewriter to every instruction of a computation or a module."""
 
 import dataclasses
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -9,19 +9,19 @@ from lowering.hlo.graph import Computation, Instruction, post_order
 from lowering.hlo.module import Module
 
 # Gets an instruction whose operands and callees are already rewritten; None keeps it.
-Rule: TypeAlias = Callable[[Instruction], Instruction | None]
+Rewriter: TypeAlias = Callable[[Instruction], Instruction | None]
 
 
-def rewrite_module(module: Module, rule: Rule) -> Module:
+def rewrite_module(module: Module, rewriter: Rewriter) -> Module:
     done: dict[Computation, Computation] = {}
     for computation in module.entry.with_callees():
-        done[computation] = rewrite(computation, rule, done)
+        done[computation] = rewrite(computation, rewriter, done)
     return dataclasses.replace(module, entry=done[module.entry])
 
 
 def rewrite(
     computation: Computation,
-    rule: Rule,
+    rewriter: Rewriter,
     callees: Mapping[Computation, Computation] | None = None,
     only: Container[Instruction] | None = None,
 ) -> Computation:
@@ -34,8 +34,8 @@ def rewrite(
             current = old.replace(operands=[new.get(x, x) for x in old.operands])
         if old.called and callees and any(callees[c] is not c for c in old.called):
             current = current.replace(called=[callees[c] for c in old.called])
-        if only is None or old in only:
-            current = rule(current) or current
+        if (only is None or old in only) and (replacement := rewriter(current)) is not None:
+            current = replacement
         if current is not old:
             new[old] = current
     if not new:
@@ -49,11 +49,24 @@ def rewrite(
 
 
 def substitute(
-    computation: Computation, arguments: Sequence[Instruction], rule: Rule = lambda _: None
+    computation: Computation, arguments: Sequence[Instruction], rewriter: Rewriter = lambda _: None
 ) -> Computation:
     """The body of `computation` on `arguments`, which stand as its parameters."""
     bound = dict(zip(computation.parameters, arguments, strict=True))
-    return rewrite(computation, lambda x: bound.get(x) or rule(x))
+    return rewrite(computation, lambda x: bound[x] if x in bound else rewriter(x))
+
+
+def replaced(x: Instruction, *rewriters: Rewriter) -> Instruction:
+    """What the first of `rewriters` that applies gives, or else `x`."""
+    for rewriter in rewriters:
+        if (replacement := rewriter(x)) is not None:
+            return replacement
+    return x
+
+
+def unshared_random(x: Instruction) -> Instruction | None:
+    """A rewriter for a body that is inlined: two copies must not share their random numbers."""
+    return x.replace() if x.opcode == "rng" else None
 
 
 def recomputed(x: Instruction, given: Mapping[Instruction, Instruction]) -> Instruction:
@@ -66,13 +79,13 @@ def recomputed(x: Instruction, given: Mapping[Instruction, Instruction]) -> Inst
 
 
 def forwarded_element(x: Instruction) -> Instruction | None:
-    """A rule: an element of a tuple that was just built is the value that was put there."""
+    """A rewriter: an element of a tuple that was just built is what was put there."""
     if x.opcode != "get-tuple-element" or x.operands[0].opcode != "tuple":
         return None
-    return standing_for(x, build.element(x.operands[0], x.attributes.tuple_index))
+    return inherit_annotations(x, build.element(x.operands[0], x.attributes.tuple_index))
 
 
-def standing_for(original: Instruction, replacement: Instruction) -> Instruction:
+def inherit_annotations(original: Instruction, replacement: Instruction) -> Instruction:
     """`replacement` with the sharding of `original`, and its source line if it has none."""
     if original.sharding is not None:
         replacement = sharded(replacement, original.sharding)

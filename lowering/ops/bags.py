@@ -9,9 +9,9 @@ import math
 from lowering.hlo import build, marks
 from lowering.hlo.dtypes import S32
 from lowering.hlo.graph import Instruction, full
-from lowering.ops import access
-from lowering.ops.access import Positions
+from lowering.ops import checked_indexing
 from lowering.ops.arguments import require, require_index, require_rank, require_same_dtype
+from lowering.ops.checked_indexing import Positions
 from lowering.ops.embedding import locate_rows, table_gradient, without_padding
 
 # PyTorch's numbers for `mode`.
@@ -34,19 +34,25 @@ def embedding_bag(
     rows = _rows(indices, weight.dims[0], padding_idx)
     bag_of = _bag_of_each_index(offsets, indices.shape.size)
     bags = _bags(bag_of, bag_count, rows)
-    sizes = access.count(bag_count, bags)
-    values = build.convert(access.gather(weight, [0], [rows]), access.accumulator(weight.dtype))
+    sizes = checked_indexing.count(bag_count, bags)
+    values = build.convert(
+        checked_indexing.gather(weight, [0], [rows]), checked_indexing.accumulator(weight.dtype)
+    )
     dims = (bag_count, weight.dims[1])
     winners = sizes
     if mode == MAX:
-        result = access.scatter(full(dims, -math.inf, values.dtype), [0], [bags], values, "maximum")
-        wins = values.eq(access.gather(result, [0], [bags])) | values.ne(values)
+        result = checked_indexing.scatter(
+            full(dims, -math.inf, values.dtype), [0], [bags], values, "maximum"
+        )
+        wins = values.eq(checked_indexing.gather(result, [0], [bags])) | values.ne(values)
         candidates = build.select(wins, build.iota(values.dims), S32.max)
-        winners = access.scatter(full(dims, S32.max, S32), [0], [bags], candidates, "minimum")
-        result = build.select(build.broadcast(sizes > 0, dims, [0]), result, 0)
+        winners = checked_indexing.scatter(
+            full(dims, S32.max, S32), [0], [bags], candidates, "minimum"
+        )
+        result = build.select_rows(sizes > 0, result, 0)
     else:
         values = _scaled(values, sample_weights)
-        result = access.scatter(full(dims, 0, values.dtype), [0], [bags], values, "add")
+        result = checked_indexing.scatter(full(dims, 0, values.dtype), [0], [bags], values, "add")
         result = _per_member(result, sizes) if mode == MEAN else result
     return build.convert(result, weight.dtype), bag_of, sizes, winners
 
@@ -65,10 +71,12 @@ def embedding_bag_backward(
 ) -> Instruction:
     rows = _rows(indices, row_count, padding_idx)
     bags = _bags(bag_of, grad.dims[0], rows)
-    shares = build.convert(grad, access.accumulator(grad.dtype))
-    shares = access.gather(_per_member(shares, sizes) if mode == MEAN else shares, [0], [bags])
+    shares = build.convert(grad, checked_indexing.accumulator(grad.dtype))
+    shares = checked_indexing.gather(
+        _per_member(shares, sizes) if mode == MEAN else shares, [0], [bags]
+    )
     if mode == MAX:
-        won = access.gather(winners, [0], [bags]).eq(build.iota(shares.dims))
+        won = checked_indexing.gather(winners, [0], [bags]).eq(build.iota(shares.dims))
         shares = build.select(won, shares, 0)
     shares = _scaled(shares, sample_weights)
     return table_gradient(shares, rows, row_count, scale_grad_by_freq, grad.dtype)
@@ -82,9 +90,11 @@ def sample_weights_backward(
     padding_idx: int,
 ) -> Instruction:
     rows = _rows(indices, weight.dims[0], padding_idx)
-    work = access.accumulator(grad.dtype)
-    shares = build.convert(access.gather(grad, [0], [_bags(bag_of, grad.dims[0], rows)]), work)
-    values = build.convert(access.gather(weight, [0], [rows]), work)
+    work = checked_indexing.accumulator(grad.dtype)
+    shares = build.convert(
+        checked_indexing.gather(grad, [0], [_bags(bag_of, grad.dims[0], rows)]), work
+    )
+    values = build.convert(checked_indexing.gather(weight, [0], [rows]), work)
     return build.convert(build.reduce(shares * values, "add", [1]), grad.dtype)
 
 
@@ -125,7 +135,7 @@ def _bag_of_each_index(offsets: Instruction, index_count: int) -> Instruction:
     problem = f"{_OP} has {index_count} indices, so offsets must rise from 0 to at most that"
     valid = marks.marked((previous <= offsets) & (offsets <= limit), marks.IN_RANGE, problem)
     starts = Positions(build.convert(offsets, S32), valid & (offsets < index_count))
-    return build.scan(access.count(index_count, starts), "add") - 1
+    return build.scan(checked_indexing.count(index_count, starts), "add") - 1
 
 
 def _bags(bag_of: Instruction, bag_count: int, rows: Positions) -> Positions:

@@ -2,8 +2,7 @@
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction, full
-from lowering.ops import access, reductions
-from lowering.ops.access import Positions
+from lowering.ops import checked_indexing, reductions
 from lowering.ops.arguments import (
     at_least_1d,
     axis_of,
@@ -12,6 +11,7 @@ from lowering.ops.arguments import (
     require_one_of,
     require_same_dtype,
 )
+from lowering.ops.checked_indexing import Positions
 
 _LEGACY_REDUCTIONS = {"add": "sum", "multiply": "prod"}
 _ALIASES = {"max": "amax", "min": "amin"}
@@ -27,7 +27,7 @@ def _coordinates(op: str, x: Instruction, axis: int, index: Instruction) -> list
         f"{op}: index must have as many dimensions as the input, and be no larger apart from "
         f"dimension {axis}, but has shape {list(index.dims)} for an input of shape {list(x.dims)}",
     )
-    chosen = access.locate(op, index, x.dims[axis], f"elements along dimension {axis}")
+    chosen = checked_indexing.locate(op, index, x.dims[axis], f"elements along dimension {axis}")
     return [chosen if a == axis else Positions(build.iota(index.dims, a)) for a in range(x.rank)]
 
 
@@ -36,7 +36,7 @@ def gather(x: Instruction, dim: int, index: Instruction, sparse_grad: bool = Fal
     if not index.shape.size:
         return full(index.dims, 0, x.dtype)
     coordinates = _coordinates("gather", x, axis, index)
-    result = access.gather(at_least_1d(x), range(len(coordinates)), coordinates)
+    result = checked_indexing.gather(at_least_1d(x), range(len(coordinates)), coordinates)
     return build.reshape(result, index.dims)
 
 
@@ -62,7 +62,9 @@ def _scatter(
     )
 
     def write(table: Instruction, updates: Instruction, opcode: str) -> Instruction:
-        result = access.scatter(at_least_1d(table), range(len(dims)), coordinates, updates, opcode)
+        result = checked_indexing.scatter(
+            at_least_1d(table), range(len(dims)), coordinates, updates, opcode
+        )
         return build.reshape(result, table.dims)
 
     updates = build.crop(source, [0] * len(dims), dims)
@@ -104,11 +106,11 @@ def scatter_reduce(
 
 def _flat_positions(op: str, x: Instruction, index: Instruction) -> Positions:
     require_index(op, index)
-    return access.locate(op, index, x.shape.size, "elements", wraps=True)
+    return checked_indexing.locate(op, index, x.shape.size, "elements", wraps=True)
 
 
 def take(x: Instruction, index: Instruction) -> Instruction:
-    return access.gather(build.flatten(x), [0], [_flat_positions("take", x, index)])
+    return checked_indexing.gather(build.flatten(x), [0], [_flat_positions("take", x, index)])
 
 
 def put(x: Instruction, index: Instruction, source: Instruction, accumulate: bool) -> Instruction:
@@ -122,5 +124,5 @@ def put(x: Instruction, index: Instruction, source: Instruction, accumulate: boo
     )
     updates, opcode = build.reshape(source, index.dims), "add" if accumulate else "assign"
     return build.reshape(
-        access.scatter(build.flatten(x), [0], [positions], updates, opcode), x.dims
+        checked_indexing.scatter(build.flatten(x), [0], [positions], updates, opcode), x.dims
     )

@@ -5,9 +5,9 @@ import math
 from lowering.hlo import build
 from lowering.hlo.dtypes import DType
 from lowering.hlo.graph import Instruction, full
-from lowering.ops import access
-from lowering.ops.access import Positions
+from lowering.ops import checked_indexing
 from lowering.ops.arguments import require, require_index, require_rank
+from lowering.ops.checked_indexing import Positions
 
 # PyTorch's, so that a renormalised row ends just under max_norm.
 _RENORM_EPSILON = 1e-7
@@ -15,13 +15,13 @@ _RENORM_EPSILON = 1e-7
 
 def locate_rows(op: str, indices: Instruction, row_count: int) -> Positions:
     require_index(op, indices)
-    return access.locate(op, indices, row_count, "rows in its table")
+    return checked_indexing.locate(op, indices, row_count, "rows in its table")
 
 
 def embedding(weight: Instruction, indices: Instruction) -> Instruction:
     require_rank("embedding", "weight", weight, 2)
     rows = locate_rows("embedding", indices, weight.dims[0])
-    return access.gather(weight, [0], [rows], op="embedding")
+    return checked_indexing.gather(weight, [0], [rows], op="embedding")
 
 
 def embedding_dense_backward(
@@ -59,12 +59,14 @@ def table_gradient(
     op: str = "",
 ) -> Instruction:
     """Sums each row of `grad` into the table row that it was read from."""
-    grad = build.convert(grad, access.accumulator(grad.dtype))
+    grad = build.convert(grad, checked_indexing.accumulator(grad.dtype))
     if scale_by_freq:
-        counts = build.maximum(access.gather(access.count(row_count, rows), [0], [rows]), 1)
+        counts = build.maximum(
+            checked_indexing.gather(checked_indexing.count(row_count, rows), [0], [rows]), 1
+        )
         grad = grad / build.broadcast(build.convert(counts, grad.dtype), grad.dims, [0])
     zeros = full((row_count, grad.dims[1]), 0, grad.dtype)
-    return build.convert(access.scatter(zeros, [0], [rows], grad, "add", op=op), dtype)
+    return build.convert(checked_indexing.scatter(zeros, [0], [rows], grad, "add", op=op), dtype)
 
 
 def embedding_renorm(
@@ -73,13 +75,15 @@ def embedding_renorm(
     require_rank("embedding_renorm_", "weight", weight, 2)
     require_index("embedding_renorm_", indices)
     flat, size = build.flatten(indices), weight.dims[0]
-    rows = access.locate("embedding", flat, size, "rows in its table", wraps=True)
-    read = build.convert(access.gather(weight, [0], [rows]), access.accumulator(weight.dtype))
+    rows = checked_indexing.locate("embedding", flat, size, "rows in its table", wraps=True)
+    read = build.convert(
+        checked_indexing.gather(weight, [0], [rows]), checked_indexing.accumulator(weight.dtype)
+    )
     norm = _row_norms(read, norm_type)
     scale = build.select(norm > max_norm, norm.like(max_norm) / (norm + _RENORM_EPSILON), 1)
     scaled = build.convert(read * build.broadcast(scale, read.dims, [0]), weight.dtype)
     # A repeated index writes the same row each time.
-    return access.scatter(weight, [0], [rows], scaled, "assign")
+    return checked_indexing.scatter(weight, [0], [rows], scaled, "assign")
 
 
 def _row_norms(rows: Instruction, order: float) -> Instruction:

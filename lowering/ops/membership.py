@@ -3,7 +3,7 @@
 from lowering.hlo import build
 from lowering.hlo.dtypes import S32, DType
 from lowering.hlo.graph import Instruction, full
-from lowering.ops import access
+from lowering.ops import checked_indexing
 from lowering.ops.arguments import require
 
 # Up to here, comparing with each candidate is cheaper than searching.
@@ -35,7 +35,9 @@ def _search(elements: Instruction, candidates: Instruction) -> Instruction:
     place = full(elements.dims, 0, S32)
     while size > 1:
         probe = place + size // 2
-        is_not_past = access.gather(ordered, [0], [access.Positions(probe)]) <= elements
+        is_not_past = (
+            checked_indexing.gather(ordered, [0], [checked_indexing.Positions(probe)]) <= elements
+        )
         place = build.select(is_not_past, probe, place)
         size -= size // 2
-    return access.gather(ordered, [0], [access.Positions(place)]).eq(elements)
+    return checked_indexing.gather(ordered, [0], [checked_indexing.Positions(place)]).eq(elements)

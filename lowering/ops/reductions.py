@@ -6,11 +6,11 @@ from typing import TypeAlias
 from lowering.hlo import build
 from lowering.hlo.dtypes import PRED, S32
 from lowering.hlo.graph import Instruction, full
-from lowering.ops import access
+from lowering.ops import checked_indexing
 from lowering.ops.arguments import require
 from lowering.ops.arithmetic import floored_quotient
 
-# Takes a table, updates and an opcode, as `access.scatter` does once it has its positions.
+# Takes a table, updates and an opcode, as a scatter does once it has its positions.
 Write: TypeAlias = Callable[[Instruction, Instruction, str], Instruction]
 
 OPCODES = {"sum": "add", "prod": "multiply", "mean": "add", "amax": "maximum", "amin": "minimum"}
@@ -29,7 +29,7 @@ def reduce_into(
         table = write(table, updates.like(build.identity(opcode, dtype)), "assign")
     if reduction != "mean":
         return write(table, updates, opcode)
-    total = write(build.convert(table, access.accumulator(dtype)), updates, "add")
+    total = write(build.convert(table, checked_indexing.accumulator(dtype)), updates, "add")
     counts = write(full(table.dims, include_self, S32), full(updates.dims, 1, S32), "add")
     counts = build.maximum(counts, 1)
     if not dtype.is_integer:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction
-from lowering.ops import access, reductions
+from lowering.ops import checked_indexing, reductions
 from lowering.ops.arguments import (
     at_least_1d,
     axis_of,
@@ -20,7 +20,7 @@ class _Slices(NamedTuple):
 
     x: Instruction
     axis: int
-    positions: access.Positions
+    positions: checked_indexing.Positions
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -29,7 +29,9 @@ class _Slices(NamedTuple):
 
     def write(self, table: Instruction, updates: Instruction, opcode: str) -> Instruction:
         where = [self.axis], [self.positions]
-        result = access.scatter(at_least_1d(table), *where, at_least_1d(updates), opcode, self.axis)
+        result = checked_indexing.scatter(
+            at_least_1d(table), *where, at_least_1d(updates), opcode, self.axis
+        )
         return build.reshape(result, table.dims)
 
 
@@ -44,7 +46,9 @@ def _slices(op: str, x: Instruction, dim: int, index: Instruction, wraps: bool =
     )
     require_index(op, index, dtype_error)
     size, unit = at_least_1d(x).dims[axis], f"slices along dimension {axis}"
-    return _Slices(x, axis, access.locate(op, at_least_1d(index), size, unit, wraps=wraps))
+    return _Slices(
+        x, axis, checked_indexing.locate(op, at_least_1d(index), size, unit, wraps=wraps)
+    )
 
 
 def _slices_for(
@@ -74,7 +78,7 @@ def index_select(x: Instruction, dim: int, index: Instruction) -> Instruction:
         x.rank > 0 or index.shape.size == 1,
         f"index_select: Index to scalar can have only 1 value, but has {index.shape.size}",
     )
-    result = access.gather(at_least_1d(x), [slices.axis], [slices.positions], slices.axis)
+    result = checked_indexing.gather(at_least_1d(x), [slices.axis], [slices.positions], slices.axis)
     return result if x.rank else build.reshape(result, ())
 
 
@@ -83,9 +87,9 @@ def index_add(
 ) -> Instruction:
     slices = _slices_for("index_add", x, dim, index, source)
     if alpha is not None:
-        work = access.accumulator(x.dtype)
+        work = checked_indexing.accumulator(x.dtype)
         source, alpha = build.convert(source, work), build.convert(alpha, work)
-        source = source.elementwise(access.opcode_for("multiply", work), alpha)
+        source = source.elementwise(checked_indexing.opcode_for("multiply", work), alpha)
     return slices.write(x, source, "add")
 
 

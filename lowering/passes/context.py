@@ -8,12 +8,12 @@ from typing import NamedTuple
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.origins import Origin, origin_of
-from lowering.passes.switches import TYPED_COMPARES
+from lowering.passes.rules import Rule
 from lowering.profiles import Profile
 
 
 class Action(enum.StrEnum):
-    BROUGHT = "64-bit tensor"
+    WIDE_TENSOR = "64-bit tensor"
     NARROWED = "narrowed"
     TWO_WORD = "two-word"
     CHECKED = "checked"
@@ -32,13 +32,23 @@ class Event(NamedTuple):
     detail: str
 
 
+class Mode(NamedTuple):
+    """How the framework runs the program."""
+
+    is_spmd: bool = False
+    is_eager: bool = False
+
+
 @dataclass
 class Context:
     """One run of the passes over one module."""
 
     original: Module
-    rules: frozenset[str]
+    rules: frozenset[str]  # the names of the rules, limits and forms that are on
     profile: Profile
+    downcast: bool = True
+    mode: Mode = field(default_factory=Mode)
+    verifies: bool = False  # after every pass
     events: collections.Counter[Event] = field(default_factory=collections.Counter)
     _origins: dict[bytes, Origin] = field(default_factory=dict)
 
@@ -52,14 +62,8 @@ class Context:
         origin = self.origin(instruction)
         return f"It comes from {origin}." if origin.line else "XLA_HLO_DEBUG=1 shows the line."
 
-    @property
-    def stablehlo_options(self) -> dict[str, bool]:
-        """The rules that act as a program is written as StableHLO."""
-        switched_off = {gap.form for gap in self.profile.gaps} - self.rules
-        return {
-            "types_compares": TYPED_COMPARES in self.rules,
-            "generalizes_dots": "plain_dot" not in switched_off,
-        }
+    def is_on(self, rule: Rule) -> bool:
+        return rule.name in self.rules and (rule.applies_under_spmd or not self.mode.is_spmd)
 
     def record(self, action: Action, instruction: Instruction, detail: str = "") -> None:
         self.events[Event(action, instruction.opcode, self.origin(instruction), detail)] += 1

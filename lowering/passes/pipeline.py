@@ -1,57 +1,106 @@
-"""The passes, in the order in which they run."""
+"""The passes in the order in which they run, with the reasons for it, and all their rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
+from lowering.errors import LoweringError
 from lowering.hlo.module import Module
-from lowering.passes import (
-    bounds_check,
-    collect_checks,
-    collective_channels,
-    compact_gradient,
-    float64_check,
-    inline_calls,
-    legality,
-    manual_regions,
-    narrow_floats,
-    sparse_update,
-    switches,
-    threefry,
-    wide_tensors,
-)
-from lowering.passes.backend import workarounds
+from lowering.hlo.verifier import Verifier
+from lowering.passes.checks import bounds_check, collect_checks, float64_check, manual_regions
 from lowering.passes.context import Context
-from lowering.passes.cpu import forms, plain_reads
-from lowering.passes.integers import boundary
-from lowering.passes.legalize import driver as legalize
-from lowering.passes.rehearsal import driver as rehearsal
-from lowering.passes.switches import DOWNCAST
+from lowering.passes.cpu import collective_channels, cpu_forms, plain_reads
+from lowering.passes.legalize import decompose, fit_limits, stablehlo_output
+from lowering.passes.legalize.forms import in_range_writes
+from lowering.passes.legalize.limits import frequent_ids
+from lowering.passes.narrow import narrow_floats, narrow_integers, threefry, verify_narrowed
+from lowering.passes.prepare import inline_calls, report_wide_tensors
+from lowering.passes.rehearsal import rehearse
+from lowering.passes.rules import Rule, Situation
+from lowering.passes.sparse import compact_gradient, sparse_update
+from lowering.profiles import ProfileError
 
-# Each with the rules that must all be on for it to run.
-PASSES: tuple[tuple[Callable[[Module, Context], Module], set[str]], ...] = (
-    (inline_calls.run, set()),
-    (wide_tensors.run, set()),
-    (bounds_check.run, {switches.BOUNDS_CHECK}),
-    (float64_check.run, {DOWNCAST, switches.FLOAT64_CHECK}),
-    (threefry.run, {DOWNCAST}),
-    (boundary.run, {DOWNCAST}),
-    (narrow_floats.run, {DOWNCAST}),
-    (sparse_update.run, {switches.SPARSE_UPDATE}),
-    (compact_gradient.run, {switches.COMPACT_GRADIENT}),
-    (workarounds.run, set()),
-    (collective_channels.run, {switches.COLLECTIVE_CHANNELS}),
-    (manual_regions.run, set()),
-    (plain_reads.run, {switches.CPU_FORMS}),
-    (collect_checks.run, set()),
-    (legalize.run, set()),
-    (forms.run, {switches.CPU_FORMS}),
-    (rehearsal.run, {switches.REHEARSAL}),
-    (legality.run, {DOWNCAST}),
+
+class Pass(NamedTuple):
+    run: Callable[[Module, Context], Module]
+    rule: Rule | None = None
+    needs_downcast: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.run.__module__.rpartition(".")[2]
+
+    def is_on(self, context: Context) -> bool:
+        is_wanted = self.rule is None or context.is_on(self.rule)
+        return is_wanted and (context.downcast or not self.needs_downcast)
+
+
+PASSES = (
+    # Prepare. Every analysis is sharper once it sees through calls.
+    Pass(inline_calls.run),
+    Pass(report_wide_tensors.run),
+    # Checks are written on the program's own 64-bit values, and narrowed along with them.
+    Pass(bounds_check.run, bounds_check.RULE),
+    Pass(float64_check.run, float64_check.RULE, needs_downcast=True),
+    # Narrow. Threefry leaves 64-bit integers behind, and a float64's bits are read as integers.
+    Pass(threefry.run, needs_downcast=True),
+    Pass(narrow_integers.run, needs_downcast=True),
+    Pass(narrow_floats.run, needs_downcast=True),
+    # Sparse. These know only 32-bit ids, and must see a scatter before a limit casts it.
+    Pass(sparse_update.run, sparse_update.RULE),
+    Pass(compact_gradient.run, compact_gradient.RULE),
+    # Fitting a limit may add checks and collectives, so it comes before both are finished.
+    Pass(fit_limits.run),
+    Pass(collective_channels.run, collective_channels.RULE),
+    # These move checks, so they come before the checks become an output.
+    Pass(manual_regions.run),
+    Pass(plain_reads.run, cpu_forms.RULE),
+    Pass(collect_checks.run),
+    # Every earlier pass may write a form that the backend lacks, and so may the checks' output.
+    Pass(decompose.run),
+    Pass(cpu_forms.run, cpu_forms.RULE),
+    # The judges see just what the backend will.
+    Pass(rehearse.run, rehearse.RULE),
+    Pass(verify_narrowed.run, needs_downcast=True),
 )
+
+RULES = (
+    *dict.fromkeys(each.rule for each in PASSES if each.rule),
+    # These change how a pass works.
+    narrow_integers.OVERFLOW_CHECK,
+    frequent_ids.RULE,
+    in_range_writes.RULE,
+    stablehlo_output.TYPED_COMPARES,
+)
+
+
+def choose_rules(situation: Situation, enabled: Collection[str] = ()) -> dict[str, bool]:
+    """Each rule, limit and form by name, and whether it is on. With none, programs need no pass."""
+    profile = situation.profile
+    for limit in profile.limits:
+        if any(limit.name == rule.name for rule in RULES):
+            raise ProfileError(f"the limit {limit.name!r} has the name of a rule; rename it")
+    of_profile = [*(limit.name for limit in profile.limits), *(gap.form for gap in profile.gaps)]
+
+    def chosen(situation: Situation) -> dict[str, bool]:
+        defaults = {rule.name: rule.default.holds(situation) for rule in RULES}
+        return {
+            name: name in enabled or (is_on and name not in situation.disabled)
+            for name, is_on in (defaults | dict.fromkeys(of_profile, True)).items()
+        }
+
+    is_interposed = situation.is_interposed or situation.downcast or any(chosen(situation).values())
+    return chosen(situation._replace(is_interposed=is_interposed))
 
 
 def run_passes(context: Context) -> Module:
     module = context.original
-    for run, needed in PASSES:
-        if needed <= context.rules:
-            module = run(module, context)
+    verifier = Verifier(module) if context.verifies else None
+    for each in PASSES:
+        if not each.is_on(context):
+            continue
+        module = each.run(module, context)
+        if verifier and (problem := verifier.problem_in(module)):
+            raise LoweringError(
+                f"the pass {each.name} broke the program, which is a fault in xla-ext: {problem}"
+            )
     return module

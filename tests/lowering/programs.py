@@ -7,8 +7,9 @@ from jax.extend import backend as jax_backend
 from lowering.hlo import stablehlo
 from lowering.hlo.codec import read_module, write_module
 from lowering.hlo.dtypes import WIDE
-from lowering.passes import pipeline, switches
+from lowering.passes import pipeline
 from lowering.passes.context import Context
+from lowering.passes.rules import Situation
 from lowering.profiles import load_profile
 
 _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
@@ -25,9 +26,10 @@ def hlo_of(function, *arguments, **jit_options):
 
 
 def context_for(module, backend="cpu", disable=()):
-    rules = switches.rules_for(load_profile(backend), downcast=True, on_cpu=True, disable=disable)
-    active = {name for name, is_on in rules.items() if is_on} | {switches.DOWNCAST}
-    return Context(module, frozenset(active), load_profile(backend))
+    profile = load_profile(backend)
+    rules = pipeline.choose_rules(Situation(profile, downcast=True, on_cpu=True, disabled=disable))
+    active = frozenset(name for name, is_on in rules.items() if is_on)
+    return Context(module, active, profile, verifies=True)
 
 
 def narrowed(module, **options):
@@ -37,12 +39,21 @@ def narrowed(module, **options):
     return result
 
 
-def execute(module, *arguments):
+def compiled(module):
+    """A function from arrays to a list of arrays."""
     client = jax_backend.get_backend("cpu")
     text = stablehlo.from_hlo(write_module(module), like=b"").decode()
-    with jax.enable_x64():
-        executable = client.compile_and_load(text, client.devices()[:1])
-        return [np.asarray(x) for x in executable.execute(list(map(jax.device_put, arguments)))]
+    executable = client.compile_and_load(text, client.devices()[:1])
+
+    def run(*arguments):
+        with jax.enable_x64():
+            return list(map(np.asarray, executable.execute(list(map(jax.device_put, arguments)))))
+
+    return run
+
+
+def execute(module, *arguments):
+    return compiled(module)(*arguments)
 
 
 def run_narrowed(original, *arguments, **options):
@@ -50,17 +61,17 @@ def run_narrowed(original, *arguments, **options):
     module = narrowed(original, **options)
     arrays = [np.asarray(argument) for argument in arguments]
     stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arrays]
-    excesses = [
+    high_word_deltas = [
         (arrays[n] - stored[n] >> 32).astype(stored[n].dtype) for n in module.extras.split_arguments
     ]
-    outputs = execute(module, *stored, *excesses)
+    outputs = execute(module, *stored, *high_word_deltas)
     if module.extras.checks:
         for failed, check in zip(outputs.pop(), module.extras.checks, strict=True):
             if failed:
                 raise Refused(check.message)
     for number in reversed(module.extras.split_outputs):
-        excess = outputs.pop()
-        outputs[number] = (excess.astype(excess.dtype.name.replace("32", "64")) << 32) + outputs[
+        delta = outputs.pop()
+        outputs[number] = (delta.astype(delta.dtype.name.replace("32", "64")) << 32) + outputs[
             number
         ]
     return outputs

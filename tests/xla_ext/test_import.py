@@ -1,6 +1,7 @@
 """What importing does, and refuses, in a new process."""
 
 import json
+import re
 import warnings
 
 import pytest
@@ -8,7 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import xla_ext
-from tests.support import output_of, run_in_new_python, run_script
+from tests.support import ROOT, output_of, run_in_new_python, run_script
+from xla_ext._runtime.op_names import OpName
 
 REFUSES_WIDE_UPLOAD = """
 import torch
@@ -72,7 +74,7 @@ def test_a_failing_pass_is_an_error_and_the_program_is_not_compiled(tmp_path):
         def broken(module, context):
             raise ZeroDivisionError("in a pass")
 
-        working, pipeline.PASSES = pipeline.PASSES, ((broken, set()),)
+        working, pipeline.PASSES = pipeline.PASSES, (pipeline.Pass(broken),)
         try:
             (torch.tensor([1, 2]).to("xla") * 2).cpu()
         except RuntimeError as error:
@@ -117,3 +119,30 @@ def test_patch_and_unpatch_repeat_without_warnings(device):
                 assert gradient() == 1200
         finally:
             xla_ext.patch()
+
+
+def test_the_runtime_and_the_passes_import_with_no_torch_installed():
+    script = """
+        import importlib, pkgutil, sys
+        sys.modules.update(dict.fromkeys(["torch", "torch_xla", "jax", "jaxlib"]))
+        import lowering, xla_ext._runtime
+        for package in (lowering, xla_ext._runtime):
+            for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+                if not module.name.endswith("libinterposer"):
+                    importlib.import_module(module.name)
+        print("xla_ext._runtime.interposer.callbacks" in sys.modules)
+        xla_ext.patch()
+    """
+    result = run_in_new_python(script)
+    assert result.stdout.strip() == "True", result.stderr
+    assert "torch" in result.stderr.strip().splitlines()[-1]
+
+
+def test_one_module_uses_the_private_names_of_torch_xla():
+    private = re.compile(r"_XLAC|\b(torch_xla|plugins|runtime|fori_loop)\._[a-z]")
+    users = [x.name for x in (ROOT / "xla_ext").rglob("*.py") if private.search(x.read_text())]
+    assert users == ["private_api.py"]
+
+
+def test_each_op_name_has_its_op():
+    assert sorted(xla_ext.status()["ops"]) == sorted(OpName)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lowering.errors import LoweringError
 from xla_ext._cli.terminal import InputError
-from xla_ext._settings import SettingError
+from xla_ext._runtime.settings import SettingError
 from xla_ext._version import __version__
 
 

@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from lowering.hlo.origins import Origin
+import xla_ext
 from lowering.passes.context import Action, Event
-from xla_ext import _report
 from xla_ext._cli import run, terminal
+from xla_ext._runtime import reports
 
 _FOLDER_VARIABLE = "_XLA_EXT_AUDIT"  # the startup hook looks for it too
 
@@ -32,12 +32,8 @@ def main(options: argparse.Namespace) -> int:
         for path in Path(folder).glob("*.json"):
             part = json.loads(path.read_text())
             programs += part["programs"]
-            for row in part["events"]:
-                origin = Origin(row["op"], row["line"])
-                events[Event(Action(row["action"]), row["opcode"], origin, row["detail"])] += row[
-                    "count"
-                ]
-    report = _report.as_report(events, programs)
+            events += reports.events_in(part)
+    report = reports.as_report(events, programs)
     if options.json:
         terminal.print_json(report)
     else:
@@ -45,15 +41,18 @@ def main(options: argparse.Namespace) -> int:
     if status:
         print(f"xla-ext audit: the script ended with status {status}", file=sys.stderr)
         return status if status > 0 else 128 - status
-    return int(options.strict and any(event.action is Action.BROUGHT for event in events))
+    return int(options.strict and any(event.action is Action.WIDE_TENSOR for event in events))
 
 
 def report_at_exit() -> None:
     """Runs in each of the script's processes."""
-    folder = Path(os.environ[_FOLDER_VARIABLE])
-    _report.track_fallback_lines(folder / f"{os.getpid()}.frames")
+    from xla_ext._frontends.torch import fallbacks
+
+    stem = Path(os.environ[_FOLDER_VARIABLE], str(os.getpid()))
+    fallbacks.track_lines(stem.with_suffix(".frames"))
+    # A forked child inherits this, and writes a file of its own.
     atexit.register(
-        lambda: (folder / f"{os.getpid()}.json").write_text(json.dumps(_report.report()))
+        lambda: stem.with_name(f"{os.getpid()}.json").write_text(json.dumps(xla_ext.report()))
     )
 
 
@@ -62,9 +61,8 @@ def _print_table(report: dict[str, Any]) -> None:
     for row in report["events"]:
         counts = places.setdefault((row["line"], row["op"]), collections.Counter())
         is_explained = row["action"] in (Action.CAST, Action.CHECKED, Action.NOT_OPTIMISED)
-        counts[f"{row['action']} ({row['detail']})" if is_explained else row["action"]] += row[
-            "count"
-        ]
+        what = f"{row['action']} ({row['detail']})" if is_explained else row["action"]
+        counts[what] += row["count"]
     print(f"\n{report['programs']} programs compiled. Counts are of HLO instructions, or of calls.")
     if not places:
         print("No 64-bit type, cast or fallback was found.")

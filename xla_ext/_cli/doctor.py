@@ -8,9 +8,9 @@ import sys
 import sysconfig
 from typing import Any
 
-from xla_ext import _environment
 from xla_ext._cli import terminal
-from xla_ext._report import FORMAT_VERSION
+from xla_ext._frontends.torch import environment
+from xla_ext._runtime.reports import FORMAT_VERSION
 from xla_ext._version import __version__
 
 _PACKAGES = ("torch", "torch_xla", "xla-cpu-pjrt", "protobuf", "numpy", "jax", "jaxlib")
@@ -30,11 +30,11 @@ if found != ([1, 0, 3], [1, 1, 0, 1]):
 
 
 def main(options: argparse.Namespace) -> int:
-    versions = {package: _environment.installed_version(package) for package in _PACKAGES}
+    versions = {package: environment.installed_version(package) for package in _PACKAGES}
     status, trial_problem = _trial()
     problems = {
-        "versions": _environment.version_problem({p: versions[p] for p in ("torch", "torch_xla")}),
-        "XLA_USE_32BIT_LONG": _environment.stock_flag_problem(),
+        "versions": environment.version_problem({p: versions[p] for p in ("torch", "torch_xla")}),
+        "XLA_USE_32BIT_LONG": environment.stock_flag_problem(),
         "end-to-end run": trial_problem,
     }
     versions = {"xla-ext": __version__, "python": platform.python_version(), **versions}
@@ -94,5 +94,7 @@ def _print(
                 (kind, ", ".join(n for n, is_on in status[kind].items() if is_on) or "none")
             )
     for name, problem in problems.items():
-        rows.append((name, terminal.verdict(not problem) + (f": {problem}" if problem else "")))
+        rows.append(
+            (name, terminal.pass_or_fail(not problem) + (f": {problem}" if problem else ""))
+        )
     terminal.print_table(rows)

@@ -14,18 +14,19 @@ from lowering.errors import LoweringError
 from lowering.hlo import files
 from lowering.hlo.codec import write_module
 from lowering.hlo.module import Module
-from lowering.passes.context import Context
+from lowering.passes.context import Mode
+from lowering.passes.legalize import stablehlo_output
 from lowering.passes.pipeline import run_passes
 from xla_ext._cli import terminal
-from xla_ext._configuration import Configuration, configure
-from xla_ext._report import as_report
-from xla_ext._settings import settings
+from xla_ext._runtime.configuration import Configuration, checked_configuration
+from xla_ext._runtime.reports import as_report
+from xla_ext._runtime.settings import settings
 
 LARGEST_FILE = 256 * 2**20
 
 
 def main(options: argparse.Namespace) -> int:
-    configuration = configure(dataclasses.replace(settings(), downcast=True), device="")
+    configuration = checked_configuration(dataclasses.replace(settings(), downcast=True), device="")
     original = _read(options.input)
     # jaxlib aborts on some malformed programs, so it gets a process of its own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
@@ -54,15 +55,17 @@ def main(options: argparse.Namespace) -> int:
 
 def _narrow(data: bytes, configuration: Configuration) -> tuple[bytes, dict[str, Any]]:
     try:
-        form, original = files.read_file(data)
-        context = Context(original, configuration.active, configuration.profile)
+        file_format, original = files.read_file(data)
+        context = configuration.context_for(original, Mode())
         module = run_passes(context)
-        written = files.write_file(form, write_module(module), data, **context.stablehlo_options)
+        written = files.write_file(
+            file_format, write_module(module), data, **stablehlo_output.options(context)
+        )
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
         # Nothing has verified the file, so the passes may trip over an instruction in it.
         raise LoweringError(f"it is not a well-formed program ({error!r})") from None
     report = as_report(context.events, 1) | {
-        "form": form.value,
+        "form": file_format.value,
         "changes": _changes(original, module),
     }
     return written, report

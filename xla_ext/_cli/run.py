@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from lowering import profiles
 from xla_ext._cli.terminal import InputError
-from xla_ext._configuration import configure
-from xla_ext._settings import parse
+from xla_ext._runtime.configuration import checked_configuration
+from xla_ext._runtime.settings import parse
 
 
 def main(options: argparse.Namespace) -> NoReturn:
@@ -41,7 +41,9 @@ def patched_environment() -> dict[str, str]:
     if not environment.get("XLA_EXT_DOWNCAST", "").strip():
         environment["XLA_EXT_DOWNCAST"] = "1"
     settings = parse(environment)
-    configure(settings, environment.get("PJRT_DEVICE", "CPU"))  # a mistake is ours to report
+    checked_configuration(
+        settings, environment.get("PJRT_DEVICE", "CPU")
+    )  # a mistake is ours to report
     if settings.backend and settings.backend.lower() not in profiles.built_in_names():
         environment["XLA_EXT_BACKEND"] = str(Path(settings.backend).expanduser().absolute())
     paths = str(Path(__file__).with_name("startup")), environment.get("PYTHONPATH")

@@ -11,7 +11,7 @@ class InputError(Exception):
     """The user's input or set-up is at fault. Shown in one message, with exit status 2."""
 
 
-def verdict(is_good: bool, good: str = "ok", bad: str = "FAILED") -> str:
+def pass_or_fail(is_good: bool, good: str = "ok", bad: str = "FAILED") -> str:
     word = good if is_good else bad
     has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     return f"\033[{32 if is_good else 31}m{word}\033[0m" if has_colour else word

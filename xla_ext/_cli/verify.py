@@ -12,9 +12,9 @@ from tqdm import tqdm
 import xla_ext
 from lowering.profiles import Limit
 from xla_ext._cli import terminal
-from xla_ext._configuration import configure
-from xla_ext._report import FORMAT_VERSION
-from xla_ext._settings import require_known, settings
+from xla_ext._runtime.configuration import configure
+from xla_ext._runtime.reports import FORMAT_VERSION
+from xla_ext._runtime.settings import require_known, settings
 
 
 def main(options: argparse.Namespace) -> int:
@@ -29,7 +29,7 @@ def main(options: argparse.Namespace) -> int:
         require_known(name, status["ops"], f"there is no op {name!r}")
     cases = [case for case in CASES if case.op in (options.ops or status["ops"])]
     configuration = configure(settings(), status["device"])
-    limits = [x for x in configuration.profile.limits if x.name in configuration.active]
+    limits = [x for x in configuration.profile.limits if configuration.rules[x.name]]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = [
@@ -86,8 +86,8 @@ def _print_summary(results: list[dict[str, Any]], status: dict[str, Any]) -> Non
     for op in dict.fromkeys(row["op"] for row in results):
         rows = [row for row in results if row["op"] == op]
         worst = max(math.inf if row["error"] is None else row["error"] for row in rows)
-        verdict = terminal.verdict(all(row["passed"] for row in rows))
-        table.append((op, len(rows), f"{worst:.1e}", f"{rows[0]['tolerance']:.0e}", verdict))
+        result = terminal.pass_or_fail(all(row["passed"] for row in rows))
+        table.append((op, len(rows), f"{worst:.1e}", f"{rows[0]['tolerance']:.0e}", result))
     terminal.print_table(table)
     failed = [row for row in results if not row["passed"]]
     for row in failed:

@@ -6,7 +6,7 @@ XLA clamps every index anyway, and an unsigned one with a single comparison.
 from lowering.hlo import build
 from lowering.hlo.dtypes import U32
 from lowering.hlo.graph import Instruction
-from lowering.passes.lookups import unpatched_places
+from lowering.passes.analysis.lookups import unpatched_places
 
 
 def bare_read(x: Instruction) -> Instruction | None:

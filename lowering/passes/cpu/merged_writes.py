@@ -6,11 +6,10 @@ Each row looks up its first update. A scatter is left only for the updates that 
 from collections.abc import Container
 
 from lowering.hlo import build, indexing
-from lowering.hlo.dtypes import S32, DType
-from lowering.hlo.graph import Instruction, full
+from lowering.hlo.dtypes import DType
+from lowering.hlo.graph import Instruction
+from lowering.passes.analysis.row_updates import RowUpdates, place_of_each
 from lowering.passes.cpu.widening import is_widened
-from lowering.passes.repeats import first_place_of_each
-from lowering.passes.row_updates import RowUpdates, rows_written_by
 
 # Below these, finding each row's update costs more than it saves.
 _LEAST_ELEMENTS = 2**17
@@ -18,9 +17,11 @@ _LEAST_WIDTH = 32
 _MOST_ROWS_PER_UPDATE = 8
 
 
-def merged_write(x: Instruction, read_only: Container[Instruction]) -> Instruction | None:
-    updates, opcode = rows_written_by(x), build.combiner_opcode(x.called[0])
-    if updates is None or opcode is None or x.shape.size < _LEAST_ELEMENTS:
+def merged_write(
+    x: Instruction, updates: RowUpdates, read_only: Container[Instruction]
+) -> Instruction | None:
+    opcode = build.combiner_opcode(x.called[0])
+    if opcode is None or x.shape.size < _LEAST_ELEMENTS:
         return None
     table = x.operands[0]
     if opcode == "assign" and is_widened(x.dtype):  # one pass in place, and not two casts
@@ -38,8 +39,7 @@ def _is_dense(x: Instruction, updates: RowUpdates) -> bool:
 def _assigned(table: Instruction, updates: RowUpdates) -> Instruction:
     """The last update of a row wins, as in the scatter."""
     ids, values = updates
-    nowhere = full(table.dims[:1], -1, S32)
-    last = indexing.scatter(nowhere, [0], [ids], build.iota(ids.dims), "maximum")
+    last = place_of_each(ids, table.dims[0], "last")
     # As bits, which XLA does not widen.
     moved = DType[f"U{table.dtype.bits}"] if is_widened(table.dtype) else table.dtype
     found = indexing.gather(build.bitcast(values, moved), [0], [last])
@@ -50,7 +50,7 @@ def _assigned(table: Instruction, updates: RowUpdates) -> Instruction:
 def _combined(table: Instruction, updates: RowUpdates, opcode: str) -> Instruction:
     """In the scatter's order, so that it rounds alike."""
     ids, values = updates
-    first = first_place_of_each(ids, table.dims[0])
+    first = place_of_each(ids, table.dims[0], "first")
     updated = table.elementwise(opcode, indexing.gather(values, [0], [first]))
     merged = build.select_rows(first < ids.dims[0], updated, table)
     is_first = indexing.gather(first, [0], [ids]).eq(build.iota(ids.dims))

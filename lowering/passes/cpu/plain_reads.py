@@ -11,13 +11,13 @@ from collections.abc import Container
 
 from lowering.hlo import build
 from lowering.hlo.dtypes import PRED
-from lowering.hlo.graph import Instruction, behind, post_order, uniform_value
+from lowering.hlo.graph import Instruction, post_order, skip_through, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import recomputed, rewrite
+from lowering.passes.analysis.lookups import masked_gather, unpatched_places
+from lowering.passes.checks.guards import GUARD
 from lowering.passes.context import Context
 from lowering.passes.cpu.bare_reads import reading_at
-from lowering.passes.guards import GUARD
-from lowering.passes.lookups import masked_gather, unpatched_places
 
 _LEAST_ELEMENTS = 2**17
 _VIEWS = ("broadcast", "convert", "reshape")
@@ -29,7 +29,7 @@ _ON_MASKS = {GUARD, "and", "compare", "not", "or", "reduce"}
 def run(module: Module, context: Context) -> Module:
     entry = module.entry
     at_barriers = {x.operands[0] for x in entry.instructions if x.opcode == "opt-barrier"}
-    outputs = {behind(x, "reshape") for x in build.elements(entry.root)}
+    outputs = {skip_through(x, "reshape") for x in build.elements(entry.root)}
     # One mask for a whole row costs nothing.
     costly = {x for x in outputs if x.opcode == "select" and x.operands[0].opcode != "broadcast"}
     return dataclasses.replace(module, entry=rewrite(entry, _branching, only=at_barriers | costly))
@@ -41,15 +41,17 @@ def _branching(lookup: Instruction) -> Instruction | None:
         return None
     places = unpatched_places(gather)
     unwrapped = [place.operands[2] if _wraps(place) else place for place in places]
-    table, indices = behind(gather.operands[0], "reshape"), [behind(x, *_VIEWS) for x in unwrapped]
+    table, indices = (
+        skip_through(gather.operands[0], "reshape"),
+        [skip_through(x, *_VIEWS) for x in unwrapped],
+    )
     inputs = {x: x for x in (table, *indices) if x.opcode != "iota"}
-    steps = _steps_of(lookup, inputs)
-    if table.opcode != "parameter" or steps is None:
+    if table.opcode != "parameter" or (steps := _steps_of(lookup, inputs)) is None:
         return None
 
     # The checks stay in the careful branch, where alone they can fail.
     unguarded = {x: x.operands[0] for x in steps if x.opcode == GUARD}
-    valid = recomputed(behind(lookup.operands[0], "broadcast"), inputs | unguarded)
+    valid = recomputed(skip_through(lookup.operands[0], "broadcast"), inputs | unguarded)
     needs = [~valid, *(place.operands[0] for place in places if _wraps(place))]
     if any(need.dims != valid.dims for need in needs):
         return None

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32
-from lowering.hlo.graph import Instruction, behind, full
+from lowering.hlo.graph import Instruction, full, skip_through
+from lowering.passes.analysis.row_updates import RowUpdates, written_as
 from lowering.passes.cpu.widening import is_widened
-from lowering.passes.row_updates import RowUpdates, rows_written_by, written_as
 
 _TILE_ELEMENTS = 2**18
 _LEAST_ELEMENTS = 2**20
@@ -39,9 +39,8 @@ class _Tile(NamedTuple):
         return build.rows_from(self.carried[x], self.start, self.dims[0])
 
 
-def tiled_write(x: Instruction) -> Instruction | None:
-    updates = rows_written_by(x)
-    if updates is None or x.rank < 2 or updates.values.shape.size < _LEAST_ELEMENTS:
+def tiled_write(x: Instruction, updates: RowUpdates) -> Instruction | None:
+    if x.rank < 2 or updates.values.shape.size < _LEAST_ELEMENTS:
         return None
     if is_widened(x.dtype):  # the whole table, for each tile
         return None
@@ -77,7 +76,7 @@ class _Planner:
         self._stored: dict[Instruction, _Recipe] = {}
 
     def recipe(self, x: Instruction, steps: int) -> _Recipe:
-        x, found = behind(x, "reshape"), None
+        x, found = skip_through(x, "reshape"), None
         if x.opcode == "broadcast":
             found = self._spread(x)
         elif x.opcode == "gather":

@@ -6,14 +6,13 @@ two are then fused into a copy. The edge of a loop keeps them apart.
 
 from lowering.hlo import build
 from lowering.hlo.graph import Instruction
-from lowering.passes.row_updates import RowUpdates, rows_written_by, written_as
+from lowering.passes.analysis.row_updates import RowUpdates, written_as
 
 _LEAST_ELEMENTS = 2**17
 
 
-def with_uncopied_rows(x: Instruction) -> Instruction | None:
-    updates = rows_written_by(x)
-    if updates is None or x.rank < 2 or updates.values.opcode != "reshape":
+def with_uncopied_rows(x: Instruction, updates: RowUpdates) -> Instruction | None:
+    if x.rank < 2 or updates.values.opcode != "reshape":
         return None
     if updates.values.shape.size < _LEAST_ELEMENTS:
         return None

@@ -1,4 +1,5 @@
-"""Rewrites the forms that a backend lacks, or computes inexactly, into ones that it has.
+"""Fits a program to its backend's profile.
 
-Each module holds the decompositions of one family of opcodes. `driver` applies them.
+`fit_limits` serves the limits on dtypes, with `limits/`. `decompose` rewrites the forms that the
+backend lacks or computes inexactly, with `forms/`.
 """

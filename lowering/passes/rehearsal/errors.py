@@ -83,9 +83,9 @@ def _add_rows_in_bf16(x: Instruction) -> Instruction:
 def _write_to_cache(x: Instruction) -> Instruction:
     cache, _, new = x.operands
     zero, argument = full((), 0, S32), cache_position(x)
-    start = (
-        build.reshape(build.convert(argument, S32), ()) if argument and new.dims[2] == 1 else zero
-    )
+    start = zero
+    if argument is not None and new.dims[2] == 1:
+        start = build.reshape(build.convert(argument, S32), ())
     return build.make("dynamic-update-slice", cache.shape, cache, new, zero, zero, start, zero)
 
 

@@ -182,7 +182,7 @@ def _of_scatter(x: Instruction) -> Iterator[str]:
         yield "batched_scatter"
     if x.dtype is F32 and adds_matrix_rows(x):
         yield "float_row_scatter"
-    if cache_position(x):
+    if cache_position(x) is not None:
         yield "cache_write"
 
 

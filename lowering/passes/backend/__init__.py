@@ -1,1 +1,0 @@
-"""Fits a program to a profile's limits on dtypes."""

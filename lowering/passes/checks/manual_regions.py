@@ -1,0 +1,37 @@
+"""Brings checks out of manually sharded regions, where each device has a result of its own.
+
+The result is declared replicated although it is not: the interposer reads every device's.
+"""
+
+from lowering.hlo import build, shardings
+from lowering.hlo.graph import Instruction
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import rewrite_module
+from lowering.passes.checks.guards import GUARD
+from lowering.passes.context import Context
+
+_ENTER, _LEAVE = "SPMDFullToShardShape", "SPMDShardToFullShape"
+
+
+def run(module: Module, context: Context) -> Module:
+    if not any(_target(x) == _ENTER for x in module.entry.instructions):
+        return module
+    inside: set[Instruction] = set()
+
+    def replacement(x: Instruction) -> Instruction:
+        is_inside = _target(x) == _ENTER or not inside.isdisjoint(x.operands)
+        if x.opcode == GUARD and x.operands[1] in inside:
+            value, failed = x.operands
+            local = build.make("custom-call", failed.shape, failed, custom_call_target="Sharding")
+            local = local.annotated(b"", shardings.MANUAL)
+            outside = build.make("custom-call", failed.shape, local, custom_call_target=_LEAVE)
+            x = x.replace(operands=[value, outside.annotated(b"", shardings.REPLICATED)])
+        if is_inside and _target(x) != _LEAVE:
+            inside.add(x)
+        return x
+
+    return rewrite_module(module, replacement)
+
+
+def _target(x: Instruction) -> str:
+    return str(x.attributes.custom_call_target) if x.opcode == "custom-call" else ""

@@ -1,0 +1,1 @@
+"""The decompositions. Each module holds those of one family of opcodes."""

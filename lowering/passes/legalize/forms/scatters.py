@@ -1,0 +1,123 @@
+"""Scatters in the plainest forms, and out of the way of a backend's look-alike kernels."""
+
+import math
+
+from lowering.hlo import build, indexing, marks
+from lowering.hlo.dtypes import F32, PRED
+from lowering.hlo.graph import Instruction, post_order, skip_through
+from lowering.passes.analysis.ranges import RangeAnalysis
+from lowering.passes.legalize.forms import in_range_writes
+from lowering.passes.legalize.forms.lanes import applied
+from lowering.passes.legalize.forms.reductions import ARITHMETIC
+from lowering.passes.legalize.forms.registry import Facts, decomposes
+from lowering.passes.legalize.forms.rows import Rows, with_leading_axis
+from lowering.passes.legalize.forms.runs import combined_by_id
+
+_SEQUENCE_AXIS = 2  # of a KV cache: batch, heads, sequence, features
+
+
+@decomposes("boolean_scatter", "scatter")
+def _on_floats(x: Instruction, facts: Facts) -> Instruction | None:
+    opcode = build.combiner_opcode(x.called[0])
+    if x.dtype is not PRED or opcode not in (*ARITHMETIC, "and", "or"):
+        return None
+    table, ids, updates = x.operands
+    extreme = "maximum" if opcode in ("add", "maximum", "or") else "minimum"
+    return x.replace(
+        shape=x.shape.with_dtype(F32),
+        operands=[build.convert(table, F32), ids, build.convert(updates, F32)],
+        called=[build.combiner(extreme, F32)],
+    ).ne(0)
+
+
+@decomposes("custom_scatter", "scatter")
+def _custom(x: Instruction, facts: Facts) -> Instruction | None:
+    plain = (*ARITHMETIC, "assign", *(("and", "or") if x.dtype is PRED else ()))
+    return None if build.combiner_opcode(x.called[0]) in plain else by_sorting(x, facts.ranges)
+
+
+def by_sorting(x: Instruction, ranges: RangeAnalysis) -> Instruction:
+    """Any scatter, with its updates combined beforehand, as one that assigns to each array."""
+    count = len(x.operands) // 2
+    if not x.operands[-1].shape.size:
+        return build.shaped_like(x, x.operands[:count])
+    rows = Rows(x, ranges)
+    tables = list(map(rows.of_table, x.operands[:count]))
+    updates = list(map(rows.of_moved, x.operands[count + 1 :]))
+    runs = combined_by_id(build.select(rows.is_inside, rows.ids, rows.count), updates, x.called[0])
+    places = build.minimum(runs.ids, rows.count - 1)
+    new = applied(x.called[0], [indexing.gather(y, [0], [places]) for y in tables], runs.totals)
+    ids = build.select(runs.is_last, runs.ids, rows.count)
+    written = (
+        indexing.scatter(table, [0], [ids], values, "assign")
+        for table, values in zip(tables, new, strict=True)
+    )
+    return build.shaped_like(x, list(map(rows.as_table, written)))
+
+
+@decomposes("batched_scatter", "scatter")
+def _with_one_batch_axis(x: Instruction, facts: Facts) -> Instruction | None:
+    numbers = indexing.numbers_of(x)
+    if x.shape.is_tuple or len(numbers.indexed) != 1 or numbers.dropped != numbers.indexed:
+        return None
+    (table, ids, updates), (axis,) = x.operands, numbers.indexed
+    batch = [n for n in range(updates.rank) if n not in numbers.window]
+    if batch == [axis] or numbers.paired or marks.mark_of(x, marks.OP):
+        return None
+    before, after = numbers.window[:axis], numbers.window[axis:]
+    sizes = [[updates.dims[n] for n in axes] for axes in (before, batch, after)]
+    moved = build.transpose(updates, [*before, *batch, *after])
+    flat = build.reshape(moved, [*sizes[0], math.prod(sizes[1]), *sizes[2]])
+    written = indexing.scatter(table, [axis], [build.flatten(ids)], flat, "assign", axis)
+    return written.replace(called=x.called)
+
+
+@decomposes("float_row_scatter", "scatter")
+def _not_as_embedding_backward(x: Instruction, facts: Facts) -> Instruction | None:
+    adds_rows = x.rank == 2 and build.combiner_opcode(x.called[0]) == "add"
+    if x.dtype is not F32 or not adds_rows or marks.mark_of(x, marks.OP):
+        return None
+    return with_leading_axis(x) if indexing.scatters_rows(x) else None
+
+
+@decomposes("cache_write", "scatter")
+def _not_as_cache_write(x: Instruction, facts: Facts) -> Instruction | None:
+    """The backend's own write is kept where it is right, because it leaves the cache in place."""
+    if x.rank != 4 or x.operands[-1].rank != 4:
+        return None
+    table, indices, updates = x.operands
+    if any(a != b for n, (a, b) in enumerate(zip(table.dims, updates.dims, strict=True)) if n != 2):
+        return None
+    inputs = post_order([indices], lambda y: () if _is_argument(y) else y.operands)
+    arguments = list(filter(_is_argument, inputs))
+    is_right = (
+        updates.dims[_SEQUENCE_AXIS] == 1
+        and indexing.numbers_of(x).indexed == (_SEQUENCE_AXIS,)
+        and build.combiner_opcode(x.called[0]) == "assign"
+        and arguments == [_position_written(x)]
+    )
+    return None if not arguments or (is_right and not facts.is_lacking) else with_leading_axis(x)
+
+
+def _is_argument(x: Instruction) -> bool:
+    return skip_through(x, "get-tuple-element").opcode == "parameter"
+
+
+def _position_written(x: Instruction) -> Instruction:
+    """What the index of a scatter is, wherever that is in range."""
+    index = x.operands[1]
+    while True:
+        index = skip_through(index, "bitcast-convert", "convert", "reshape")
+        if index.opcode != "select" or not marks.mark_of(index, marks.PATCHED):
+            return index
+        index = index.operands[1]
+
+
+# Last, so that no other decomposition changes the indices afterwards.
+@decomposes(in_range_writes.RULE.name, "scatter")
+def _in_range(x: Instruction, facts: Facts) -> Instruction | None:
+    if x in facts.in_range:
+        return None
+    if build.combiner_opcode(x.called[0]) is None:
+        return by_sorting(x, facts.ranges)
+    return in_range_writes.kept_in_range(x, facts)

@@ -1,0 +1,126 @@
+"""Sliding windows, running sums among them, from slices and elementwise steps."""
+
+import math
+
+from lowering.hlo import build, indexing
+from lowering.hlo.graph import Computation, Instruction, full
+from lowering.hlo.shapes import Shape, tuple_shape
+from lowering.passes.analysis.opcodes import fold_opcode
+from lowering.passes.legalize.forms.lanes import (
+    Lanes,
+    applied,
+    finished,
+    lanes_and_starts,
+    sliced,
+    starts_with_identity,
+)
+from lowering.passes.legalize.forms.reductions import is_exact_in_floats
+from lowering.passes.legalize.forms.registry import Facts, decomposes
+
+
+@decomposes("variadic_window", "reduce-window")
+def _variadic(x: Instruction, facts: Facts) -> Instruction | None:
+    return _by_doubling(x) if x.shape.is_tuple else None
+
+
+@decomposes("dilated_window", "reduce-window")
+def _dilated(x: Instruction, facts: Facts) -> Instruction | None:
+    sides = x.attributes.window.dimensions
+    has_gaps = any(max(side.window_dilation, side.base_dilation) > 1 for side in sides)
+    return _by_doubling(x) if has_gaps else None
+
+
+@decomposes("custom_window", "reduce-window")
+def _custom(x: Instruction, facts: Facts) -> Instruction | None:
+    if x.shape.is_tuple:
+        return None
+    if _is_running(x):
+        is_known = fold_opcode(x) in ("add", "multiply") and x.dtype.bits > 1
+    else:
+        is_known = fold_opcode(x) in ("add", "maximum") and _is_float_pool(x)
+    return None if is_known else _by_doubling(x)
+
+
+@decomposes("integer_scan", "reduce-window")
+def _integer(x: Instruction, facts: Facts) -> Instruction | None:
+    is_inexact = x.dtype.is_integer and _is_running(x) and not is_exact_in_floats(x, facts)
+    return _by_doubling(x) if is_inexact else None
+
+
+@decomposes("computed_start", "reduce-window")
+def _computed_start(x: Instruction, facts: Facts) -> Instruction | None:
+    return _by_doubling(x) if fold_opcode(x) and not starts_with_identity(x) else None
+
+
+def _is_running(x: Instruction) -> bool:
+    """Whether the window takes all that came before, along one dimension."""
+    shape = zip(x.attributes.window.dimensions, x.operands[0].dims, strict=True)
+    spans = [(side, size) for side, size in shape if side.size > 1]
+    if len(spans) != 1 or x.dims != x.operands[0].dims:
+        return False
+    ((side, size),) = spans
+    return bool((side.size, side.padding_low, side.window_dilation) == (size, size - 1, 1))
+
+
+def _is_float_pool(x: Instruction) -> bool:
+    sides = x.attributes.window.dimensions
+    spans = sum(side.size > 1 for side in sides)
+    is_dense = all(side.base_dilation == 1 for side in sides)
+    return x.dtype.is_float and is_dense and 0 < spans <= {2: 2, 4: 2, 5: 3}.get(x.rank, 0)
+
+
+def _by_doubling(x: Instruction) -> Instruction:
+    lanes, starts = lanes_and_starts(x)
+    dims, sides = next(x.shape.leaves()).dims, x.attributes.window.dimensions
+    if 0 in dims:
+        return build.shaped_like(x, [full(dims, 0, lane.dtype) for lane in lanes])
+    amounts = [(side.padding_low, side.padding_high, side.base_dilation - 1) for side in sides]
+    lanes = [build.pad(*pair, amounts) for pair in zip(lanes, starts, strict=True)]
+    # The last dimension goes first, so that elements are combined in row-major order.
+    for axis, side in reversed(list(enumerate(sides))):
+        lanes = _slid(x.called[0], lanes, axis, side.size, side.window_dilation)
+    strides = [side.stride for side in sides]
+    return finished(x, [build.crop(lane, [0] * lane.rank, lane.dims, strides) for lane in lanes])
+
+
+def _slid(body: Computation, lanes: Lanes, axis: int, size: int, gap: int) -> Lanes:
+    """Each `size` elements, `gap` apart, combined. The window grows by the bits of `size`."""
+
+    def extended(head: Lanes, head_size: int, tail: Lanes) -> Lanes:
+        distance, length = head_size * gap, tail[0].dims[axis]
+        earlier = sliced(head, axis, 0, length - distance)
+        return applied(body, earlier, sliced(tail, axis, distance, length))
+
+    result, covered = lanes, 1
+    for bit in f"{size:b}"[1:]:
+        result, covered = extended(result, covered, result), 2 * covered
+        if bit == "1":
+            result, covered = extended(result, covered, lanes), covered + 1
+    return result
+
+
+@decomposes("integer_select_and_scatter", "select-and-scatter")
+def _scatter_to_winners(x: Instruction, facts: Facts) -> Instruction | None:
+    if not x.dtype.is_integer:
+        return None
+    (values, source, start), (select, combine) = x.operands, x.called
+    size = math.prod(x.dims)
+
+    def better(a: Instruction, at_a: Instruction, b: Instruction, at_b: Instruction) -> Lanes:
+        # Padding has the place `size`, and never wins.
+        keeps = at_b.eq(size) | (at_a.ne(size) & applied(select, [a, b])[0])
+        return [build.select(keeps, a, b), build.select(keeps, at_a, at_b)]
+
+    places = build.reshape(build.iota([size]), x.dims)
+    scalars = [Shape(values.dtype), Shape(places.dtype)]
+    search = build.make(
+        "reduce-window",
+        tuple_shape(Shape(scalar.dtype, source.dims) for scalar in scalars),
+        *(values, places, full((), 0, values.dtype), full((), size, places.dtype)),
+        called=[build.computation("better", scalars * 2, better)],
+        window=x.attributes.window,
+    )
+    winners = build.flatten(build.element(search, 1))
+    table = build.expand(start, [size])
+    written = indexing.scatter(table, [0], [winners], build.flatten(source), "assign")
+    return build.reshape(written.replace(called=[combine]), x.dims)

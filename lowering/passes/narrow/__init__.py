@@ -1,0 +1,1 @@
+"""Removes every 64-bit type."""

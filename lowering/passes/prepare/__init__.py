@@ -1,0 +1,1 @@
+"""Puts a program in the state that the later stages expect."""

@@ -1,0 +1,46 @@
+"""Flattens calls and tuples, so that later passes see a step's whole data flow."""
+
+from lowering.hlo.dtypes import WIDE_INTEGERS
+from lowering.hlo.graph import Instruction
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import (
+    forwarded_element,
+    inherit_annotations,
+    replaced,
+    rewrite_module,
+    substitute,
+    unshared_random,
+)
+from lowering.passes.analysis.custom_calls import composite_indices
+from lowering.passes.context import Context
+
+
+def run(module: Module, context: Context) -> Module:
+    return rewrite_module(module, _flatten)
+
+
+def _flatten(x: Instruction) -> Instruction | None:
+    if x.opcode not in ("call", "fusion") or x.called[0].effects:
+        return forwarded_element(x)
+    return None if _is_kernel(x) else _inline(x)
+
+
+def _is_kernel(x: Instruction) -> bool:
+    """Whether a backend may run `x` with a kernel of its own, which is exact in 32 bits."""
+    if x.opcode == "fusion":
+        return not any(inner.shape.holds(WIDE_INTEGERS) for inner in x.called[0].instructions)
+    indices = composite_indices(x)
+    if indices is None:
+        is_narrow = not any(value.shape.holds(WIDE_INTEGERS) for value in (x, *x.operands))
+        return bool(x.attributes.is_composite) and is_narrow
+    # Those that only compare, such as top-k, do it in floats.
+    return bool(indices) or not x.operands[0].dtype.is_integer
+
+
+def _inline(call: Instruction) -> Instruction:
+    def at_call_site(x: Instruction) -> Instruction | None:
+        if call.metadata and not x.metadata:
+            x = x.annotated(call.metadata, x.sharding)
+        return replaced(x, _flatten, unshared_random)
+
+    return inherit_annotations(call, substitute(call.called[0], call.operands, at_call_site).root)

@@ -1,0 +1,49 @@
+"""Lets XLA update a table in place although the same program looks rows up in it.
+
+XLA copies the table unless every read is sure to come before the write. A barrier keeps each
+lookup whole, and the write's indices are made to depend on it.
+"""
+
+import collections
+import dataclasses
+
+from lowering.hlo import build
+from lowering.hlo.dtypes import S32
+from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.rewrite import rewrite
+from lowering.passes.analysis.lookups import masked_gather, unpatched_places
+
+
+def with_reads_first(entry: Computation) -> Computation:
+    written = {x.operands[0] for x in entry.instructions if x.opcode == "scatter"}
+    written &= set(entry.parameters)
+    reads: dict[Instruction, list[Instruction]] = collections.defaultdict(list)
+
+    def replacement(x: Instruction) -> Instruction | None:
+        if (table := _table_read_by(x)) is not None and table in written:
+            reads[table].append(build.barrier(x))
+            return reads[table][-1]
+        if x.opcode != "scatter" or x.shape.is_tuple or x.operands[0] not in reads:
+            return None
+        table, ids, updates = x.operands
+        if ids.dtype is not S32:
+            return None
+        return x.replace(operands=[table, sum(map(_zero_from, reads[table]), ids), updates])
+
+    # Standing among the effects puts the lookups first in the walk.
+    lookups = tuple(x for x in entry.instructions if _table_read_by(x) in written)
+    result = rewrite(dataclasses.replace(entry, effects=lookups + entry.effects), replacement)
+    return dataclasses.replace(result, effects=result.effects[len(lookups) :])
+
+
+def _table_read_by(x: Instruction) -> Instruction | None:
+    """A lookup with a mask ends at the mask, so that the two can be fused."""
+    is_bare = x.opcode == "gather" and not unpatched_places(x)
+    gather = x if is_bare else masked_gather(x)
+    return gather.operands[0] if gather is not None and x.shape.size else None
+
+
+def _zero_from(x: Instruction) -> Instruction:
+    """Always 0, but XLA cannot know that without `x`."""
+    first = build.reshape(build.crop(x, [0] * x.rank, [1] * x.rank), ())
+    return build.minimum(build.convert(first.ne(0), S32), 0)

@@ -1,0 +1,1 @@
+"""Connects the runtime to each framework. Only a front end imports its framework."""

@@ -1,0 +1,1 @@
+"""All that knows torch and torch_xla."""

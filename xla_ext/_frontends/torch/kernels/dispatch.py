@@ -1,0 +1,99 @@
+"""Installs and removes kernels."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from xla_ext._frontends.torch.kernels import mutation, older_torch, tracing
+from xla_ext._frontends.torch.kernels.op import Kernel, Op, overload
+
+_CAN_CALL_STOCK = hasattr(torch.library, "get_kernel")
+_lock = threading.Lock()
+_library: torch.library.Library | None = None
+_installed: list[Op] = []
+
+
+def is_installed() -> bool:
+    return _library is not None
+
+
+def installed_names() -> set[str]:
+    return {op.name for op in _installed}
+
+
+def install(ops: Sequence[Op]) -> None:
+    global _library
+    with _lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        if _library is None:
+            _library = torch.library.Library("aten", "IMPL")
+            _installed.extend(ops)
+            for op in ops:
+                _install(_library, op)
+
+
+def uninstall() -> None:
+    global _library
+    with _lock:
+        if _library is not None:
+            _library._destroy()
+            tracing.forget_all()
+        _library = None
+        _installed.clear()
+
+
+def _install(library: torch.library.Library, op: Op) -> None:
+    for name, wrapper in op.wrappers.items():
+        install_wrapper = _install_wrapper if _CAN_CALL_STOCK else older_torch.install_wrapper
+        install_wrapper(library, name, wrapper)
+    for name, kernel in op.kernels.items():
+        library.impl(name, _with_defaults(overload(name), kernel), "XLA")
+        tracing.accept_32_bit_indices(overload(name))
+    for name, composite in op.composites.items():
+        function = _with_defaults(overload(name), composite)
+        library.impl(name, function, "AutogradXLA")
+        if name not in op.kernels and _CAN_CALL_STOCK:  # inference mode skips autograd
+            _install_on_xla_only(library, overload(name), function)
+    for name in {**op.kernels, **op.composites}:
+        for variant, mutator in mutation.variants(overload(name)):
+            # Functionalization checks index dtypes against PyTorch's rules before our kernel runs.
+            if _CAN_CALL_STOCK:
+                _install_on_xla_only(library, variant, mutator)
+            if name in op.composites or not _CAN_CALL_STOCK:
+                library.impl(variant, mutation.differentiable(variant, mutator), "AutogradXLA")
+            if name not in op.composites:
+                tracing.accept_32_bit_indices(variant)
+
+
+def _install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) -> None:
+    stock = torch.library.get_kernel(overload(name), "XLA")
+    keys = torch.DispatchKeySet(torch.DispatchKey.XLA)
+    library.impl(name, functools.partial(wrapper, functools.partial(stock.call_boxed, keys)), "XLA")
+
+
+def _install_on_xla_only(library: torch.library.Library, op: Any, kernel: Kernel) -> None:
+    """The Functionalize key serves every device."""
+    stock = torch.library.get_kernel(op, "Functionalize")
+
+    def on_xla_only(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+        if keys.has(torch.DispatchKey.XLA):
+            return kernel(*args, **kwargs)
+        return stock.call_boxed(keys, *args, **kwargs)
+
+    library.impl(op, on_xla_only, "Functionalize", with_keyset=True)
+
+
+def _with_defaults(op: Any, kernel: Kernel) -> Kernel:
+    """The dispatcher leaves out arguments that have their default; `kernel` gets all, in order."""
+    parameters = [(argument.name, argument.default_value) for argument in op._schema.arguments]
+
+    def complete(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == len(parameters):
+            return kernel(*args)
+        return kernel(*args, *[kwargs.get(name, value) for name, value in parameters[len(args) :]])
+
+    return complete

@@ -1,0 +1,42 @@
+"""Installs what wraps a stock kernel on torch 2.8, which cannot hand out a kernel to call later.
+
+Where a wrong stock result would be silent, a stand-in takes the stock kernel's place, and the op
+is ours in every mode. The rest is installed above autograd, from where the stock kernel can still
+be reached; inference mode skips that, and so behaves as stock does.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowering.ops import arithmetic
+from xla_ext._frontends.torch.kernels.emit import emit
+from xla_ext._frontends.torch.kernels.op import Kernel, Kernels, overload
+
+
+def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
+    quotient = torch.div(a, b)
+    return getattr(quotient, rounding_mode)() if rounding_mode else quotient
+
+
+def _refuse_shift(a: Any, b: Any) -> Any:
+    raise RuntimeError(f"a shift takes integers, but its operands give {torch.result_type(a, b)}")
+
+
+def _cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Any:
+    return emit(arithmetic.running_sum, x.to(dtype or x.dtype), dim)
+
+
+def _stand_in(name: str) -> Kernel | None:
+    stand_ins: Kernels = {"floor_divide": _divide, "div.Tensor_mode": _divide, "cumsum": _cumsum}
+    return _refuse_shift if "shift" in name else stand_ins.get(name)
+
+
+def install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) -> None:
+    if stand_in := _stand_in(name):
+        library.impl(name, functools.partial(wrapper, stand_in), "XLA")
+    else:
+        stock = functools.partial(overload(name)._op_dk, torch.DispatchKey.AutogradOther)
+        library.impl(name, functools.partial(wrapper, stock), "AutogradXLA")

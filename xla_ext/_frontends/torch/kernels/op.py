@@ -1,0 +1,32 @@
+"""One entry of the registry: a named group of kernels that are switched together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import torch
+
+from xla_ext._runtime.op_names import OpName
+
+Kernel: TypeAlias = Callable[..., Any]
+# Keyed by ATen overload name, such as "scatter.src".
+Kernels: TypeAlias = Mapping[str, Kernel]
+
+
+@dataclass(frozen=True)
+class Op:
+    """`kernels` and `composites` also serve their op's in-place and `out=` forms."""
+
+    name: OpName
+    covers: str  # for the manual
+    # Below autograd, in place of torch_xla's.
+    kernels: Kernels = field(default_factory=dict)
+    # Above autograd, where PyTorch's own decomposition or derivative would not do.
+    composites: Kernels = field(default_factory=dict)
+    # Called with torch_xla's kernel first, for ops that are ours only for some arguments.
+    wrappers: Kernels = field(default_factory=dict)
+
+
+def overload(name: str) -> Any:
+    packet, _, variant = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), variant or "default")

@@ -1,0 +1,115 @@
+"""Integer arithmetic that index code depends on, where torch_xla's types or values are wrong."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowering.ops import arithmetic
+from lowering.ops.arguments import require
+from xla_ext._frontends.torch.kernels.emit import emit, host_scalar, on_xla, scalar
+from xla_ext._frontends.torch.kernels.op import Kernel, Op
+from xla_ext._runtime.op_names import OpName
+
+_INTEGERS = frozenset(
+    {torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint32, torch.int64}
+)
+
+
+def _cumsum(stock: Kernel, x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    if dtype is None and (x.dtype in _INTEGERS or x.dtype is torch.bool):
+        dtype = torch.int64
+    if x.dim() and x.numel():
+        return stock(x, dim, dtype=dtype)
+    torch.atleast_1d(x).size(dim)  # raises if it is out of range
+    return x.to(dtype or x.dtype, copy=True)
+
+
+def _divide(stock: Kernel, a: Any, b: Any, **options: Any) -> Any:
+    rounding = options.get("rounding_mode", "floor")
+    dtype = torch.result_type(a, b)
+    if dtype not in _INTEGERS or rounding not in ("floor", "trunc"):
+        return stock(*_as_tensors(a, b), **options)
+    require(isinstance(b, Tensor) or b != 0, "ZeroDivisionError: integer division by 0")
+    device = _device_of(a, b)
+    operands = scalar(a, dtype, device), scalar(b, dtype, device)
+    return emit(arithmetic.integer_divide, *operands, rounding)
+
+
+def _shift(leftward: bool, stock: Kernel, a: Any, b: Any) -> Any:
+    dtype = torch.result_type(a, b)
+    if dtype not in _INTEGERS:
+        return stock(a, b)
+    device = _device_of(a, b)
+    # A fixed amount lets the range analysis bound the result; torch_xla compiles it in too.
+    amount = scalar(b, dtype, device) if isinstance(b, Tensor) else int(b)
+    return emit(arithmetic.shift, scalar(a, dtype, device), amount, leftward)
+
+
+def _promoting(stock: Kernel, a: Any, b: Any, **options: Any) -> Any:
+    """A 0-d integer takes the other operand's type. torch_xla widens the result's data instead."""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        a, b = _as_tensors(a, b)
+    elif a.dtype in _INTEGERS and b.dtype in _INTEGERS and bool(a.dim()) != bool(b.dim()):
+        dtype, device = torch.result_type(a, b), _device_of(a, b)
+        a, b = scalar(a, dtype, device), scalar(b, dtype, device)
+    return stock(a, b, **options)
+
+
+def _as_tensors(a: Any, b: Any) -> list[Tensor]:
+    """The dispatcher hands us `x + 1`'s operand as a number, and takes only tensors back."""
+    dtype = torch.result_type(a, b)
+    return [x if isinstance(x, Tensor) else host_scalar(x, dtype) for x in (a, b)]
+
+
+def _where(stock: Kernel, condition: Tensor, a: Tensor, b: Tensor) -> Any:
+    return _promoting(functools.partial(stock, condition), a, b)
+
+
+def _clamp(stock: Kernel, x: Tensor, *bounds: Tensor | None) -> Any:
+    given = [x, *(bound for bound in bounds if bound is not None)]
+    if any(value.dtype not in _INTEGERS for value in given):
+        return stock(x, *bounds)
+    deciding = [value for value in given if value.dim()] or given
+    dtype = functools.reduce(torch.promote_types, (value.dtype for value in deciding))
+    return stock(
+        *(None if v is None else scalar(v, dtype, _device_of(*given)) for v in (x, *bounds))
+    )
+
+
+def _device_of(*values: Any) -> torch.device:
+    return next(value.device for value in values if isinstance(value, Tensor) and on_xla(value))
+
+
+_BINARY = """add.Tensor sub.Tensor rsub.Tensor remainder.Tensor fmod.Tensor pow.Tensor_Tensor
+    maximum minimum clamp_min.Tensor clamp_max.Tensor bitwise_and.Tensor bitwise_or.Tensor
+    bitwise_xor.Tensor"""
+_SHIFTS = """__lshift__.Scalar __lshift__.Tensor bitwise_left_shift.Tensor
+    __rshift__.Scalar __rshift__.Tensor bitwise_right_shift.Tensor"""
+
+CUMSUM = Op(
+    OpName.CUMSUM, "`cumsum` of bools and integers, which gives int64", wrappers={"cumsum": _cumsum}
+)
+FLOOR_DIVIDE = Op(
+    OpName.FLOOR_DIVIDE,
+    "integer `//` and `div(rounding_mode=)`, with no detour through float32",
+    wrappers={"floor_divide": _divide, "div.Tensor_mode": _divide},
+)
+SHIFT = Op(
+    OpName.SHIFT,
+    "`<<` and `>>`, which torch_xla computes by multiplying and dividing",
+    wrappers={
+        name: functools.partial(_shift, "lshift" in name or "left" in name)
+        for name in _SHIFTS.split()
+    },
+)
+SCALAR_PROMOTION = Op(
+    OpName.SCALAR_PROMOTION,
+    "arithmetic between an integer tensor and a 0-d integer of another dtype",
+    wrappers={
+        **dict.fromkeys(_BINARY.split(), _promoting),
+        "where.self": _where,
+        "clamp.Tensor": _clamp,
+    },
+)

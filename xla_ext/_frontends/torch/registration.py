@@ -1,0 +1,140 @@
+"""Puts the interposer between torch_xla and whichever device it starts.
+
+The device may be chosen, and its plugin registered, after the import; both are followed.
+"""
+
+import importlib.metadata
+import os
+from typing import Any
+
+import torch_xla
+from torch_xla.core import xla_builder
+from torch_xla.experimental import plugins
+
+from _xla_ext_inherited import CPU_ALIAS
+from lowering.passes.context import Mode
+from xla_ext._frontends.torch import device_start, environment, placeholders, private_api
+from xla_ext._runtime import dump
+from xla_ext._runtime.configuration import Configuration, checked_configuration, configure
+from xla_ext._runtime.frontend import Frontend
+from xla_ext._runtime.interposer import callbacks, library
+from xla_ext._runtime.settings import SettingError, Settings
+
+# The runtime holds only the C++ half of a plugin.
+_registered: list[plugins.DevicePlugin] = []
+
+
+def device_type() -> str:
+    return str(torch_xla.runtime.device_type() or "CPU").upper()
+
+
+def install(settings: Settings) -> None:
+    if (expected := checked_configuration(settings, device_type())).needs_interposer:
+        _prepare(expected)
+        plugins.use_dynamic_plugins()
+    if private_api.has_device_started():
+        return
+
+    def register(name: str, plugin: plugins.DevicePlugin) -> None:
+        configuration = configure(settings, name.upper())
+        if configuration.needs_interposer:
+            plugin = _Interposed(plugin, configuration)
+            _registered.append(plugin)
+            device_start.install()
+        private_api.register_plugin(name, plugin)
+
+    private_api.redirect_plugin_registration(register)
+    for name, plugin in {"LIBRARY": _LibraryPlugin(), **private_api.registered_plugins()}.items():
+        if configure(settings, name).needs_interposer:
+            register(name, plugin)
+    if configure(settings, "CPU").needs_interposer:
+        register(CPU_ALIAS, _CpuPlugin())
+
+
+def _prepare(configuration: Configuration) -> None:
+    """Runs at the import, for a clear error, and again for the device that does start."""
+    if private_api.has_device_started():
+        raise RuntimeError(
+            "xla_ext was imported after the XLA device had started, too late to rewrite its "
+            "programs and buffers. Import xla_ext before the first use of the device."
+        )
+    if configuration.downcast and (problem := environment.stock_flag_problem()):
+        raise SettingError(problem)
+    library.library_path()
+    if configuration.downcast:
+        placeholders.install()
+    if configuration.settings.dump:
+        dump.prepare(configuration.settings.dump)
+
+
+def _current_mode() -> Mode:
+    is_spmd = torch_xla.runtime.is_spmd()
+    # Under SPMD nothing would make an array and its high-word delta shard alike.
+    return Mode(is_spmd, torch_xla.experimental.is_eager_mode() and not is_spmd)
+
+
+def _hlo_as_text(module: bytes) -> str:
+    computation = xla_builder.computation_from_module_proto("dump", module)
+    return str(xla_builder.get_computation_hlo(computation))
+
+
+class _Interposed(plugins.DevicePlugin):
+    def __init__(self, plugin: plugins.DevicePlugin, configuration: Configuration) -> None:
+        super().__init__()
+        self._plugin, self._configuration = plugin, configuration
+
+    def library_path(self) -> str:
+        """The runtime asks for this once, as the device starts."""
+        try:
+            path = os.fspath(self._plugin.library_path())
+            _prepare(self._configuration)
+            callbacks.wrap(path, self._configuration, Frontend(_current_mode, _hlo_as_text))
+        except BaseException as error:  # Ctrl-C too
+            library.refuse(f"the device cannot start: {str(error) or type(error).__name__}")
+        return library.library_path()
+
+    def client_create_options(self) -> dict[str, Any]:
+        return dict(self._plugin.client_create_options())
+
+    def requires_xla_coordinator(self) -> bool:
+        return bool(self._plugin.requires_xla_coordinator())
+
+
+class _LibraryPlugin(plugins.DevicePlugin):
+    """PJRT_DEVICE=LIBRARY, which torch_xla defines in C++ only."""
+
+    def library_path(self) -> str:
+        return os.environ["PJRT_LIBRARY_PATH"]
+
+
+class _CpuPlugin(plugins.DevicePlugin):
+    """OpenXLA's CPU plugin, in place of the built-in client, which no plugin can wrap.
+
+    Until the device starts, C++ sees the alias wherever Python writes PJRT_DEVICE=CPU.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._putenv = os.putenv
+        os.putenv = self._putenv_with_alias
+        if "PJRT_DEVICE" in os.environ:
+            os.putenv("PJRT_DEVICE", os.environ["PJRT_DEVICE"])
+
+    def _putenv_with_alias(self, name: Any, value: Any, /) -> None:
+        if (os.fsdecode(name), os.fsdecode(value)) == ("PJRT_DEVICE", "CPU"):
+            self._putenv("PJRT_DYNAMIC_PLUGINS", "1")
+            value = CPU_ALIAS
+        self._putenv(name, value)
+
+    def library_path(self) -> str:
+        os.putenv = self._putenv
+        os.putenv("PJRT_DEVICE", "CPU")
+        wheel = importlib.metadata.distribution("xla-cpu-pjrt")
+        return str(wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"))
+
+    def client_create_options(self) -> dict[str, Any]:
+        count = int(os.environ.get("CPU_NUM_DEVICES", "1"))
+        # A small program runs on the thread that launches it, so a collective needs one for each.
+        if count > (os.cpu_count() or 1):
+            os.environ.setdefault("XLA_THREAD_POOL_SIZE", str(count))
+        return {"cpu_device_count": count}

@@ -1,0 +1,1 @@
+"""The interposer, settings and reports. Nothing here imports torch or jax."""

@@ -1,0 +1,54 @@
+"""What the settings come to on a given device."""
+
+from dataclasses import dataclass
+
+from lowering import profiles
+from lowering.hlo.module import Module
+from lowering.passes.context import Context, Mode
+from lowering.passes.pipeline import choose_rules
+from lowering.passes.rules import Situation
+from xla_ext._runtime.op_names import OpName
+from xla_ext._runtime.settings import SettingError, Settings, require_known
+
+
+@dataclass(frozen=True)
+class Configuration:
+    settings: Settings
+    profile: profiles.Profile
+    downcast: bool
+    rules: dict[str, bool]  # each named rule of the passes, and whether it is on
+
+    @property
+    def needs_interposer(self) -> bool:
+        return self.downcast or any(self.rules.values()) or self.settings.dump is not None
+
+    def context_for(self, module: Module, mode: Mode) -> Context:
+        active = frozenset(name for name, is_on in self.rules.items() if is_on)
+        return Context(module, active, self.profile, self.downcast, mode, self.settings.verifies)
+
+
+def configure(settings: Settings, device: str) -> Configuration:
+    try:
+        chosen = settings.backend
+        profile = profiles.load_profile(chosen) if chosen else profiles.profile_for_device(device)
+        downcast = not profile.has_64_bit_types if settings.downcast is None else settings.downcast
+        on_cpu = device.partition("_")[0] == "CPU"
+        situation = Situation(
+            profile, downcast, on_cpu, settings.dump is not None, settings.disable
+        )
+        rules = choose_rules(situation, settings.enable)
+    except profiles.ProfileError as error:
+        raise SettingError(f"XLA_EXT_BACKEND: {error}") from None
+    return Configuration(settings, profile, downcast, rules)
+
+
+def checked_configuration(settings: Settings, device: str) -> Configuration:
+    """Any form or built-in limit may be named, so that one setting serves on every device."""
+    configuration = configure(settings, device)
+    built_in = map(profiles.load_profile, profiles.built_in_names())
+    limits = [limit.name for profile in built_in for limit in profile.limits]
+    names = sorted({*OpName, *configuration.rules, *profiles.FORMS, *limits})
+    for variable, given in (("DISABLE", settings.disable), ("ENABLE", settings.enable)):
+        for name in sorted(given):
+            require_known(name, names, f"XLA_EXT_{variable} names no rule {name!r}")
+    return configuration

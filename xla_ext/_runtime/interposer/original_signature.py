@@ -1,0 +1,46 @@
+"""Describes a compiled program as torch_xla expects it: with its 64-bit types and no extras.
+
+torch_xla reads only the signature and the shardings from a compiled program, so the body is empty.
+"""
+
+from lowering.hlo import build, shardings
+from lowering.hlo.codec import host_program_shape, write_module
+from lowering.hlo.module import Module
+from lowering.hlo.schema import Message, ModuleProto, ModuleWithConfigProto, edited
+from lowering.hlo.shapes import Shape, decode_shape, tuple_shape
+
+
+def with_original_signature(compiled: Message, config: Message, signature: Message) -> bytes:
+    """A serialized HloModuleProtoWithConfig: `compiled`, with the types in `signature`."""
+    actual = compiled.host_program_shape
+    wanted_parameters = tuple_shape(map(decode_shape, signature.parameters))
+    actual_parameters = tuple_shape(map(decode_shape, actual.parameters))
+    parameters = _retyped(actual_parameters, wanted_parameters).elements
+    result = _retyped(decode_shape(actual.result), decode_shape(signature.result))
+
+    header = ModuleProto(name=compiled.name)
+    if compiled.HasField("spmd_output_sharding"):
+        header.spmd_output_sharding = _trimmed(compiled.spmd_output_sharding, result)
+    given = compiled.spmd_parameters_shardings
+    header.spmd_parameters_shardings.extend(map(_trimmed, given, parameters))
+    entry = build.computation(
+        "compiled",
+        parameters,
+        lambda *_: build.make("custom-call", result, custom_call_target="xla_ext.compiled"),
+    )
+    module = Module(entry, header)
+    config = edited(config, entry_computation_layout=host_program_shape(module))
+    whole = ModuleWithConfigProto(hlo_module=write_module(module), config=config)
+    return bytes(whole.SerializeToString())
+
+
+def _retyped(actual: Shape, wanted: Shape) -> Shape:
+    """The sizes come from `actual`, because under SPMD they are those of one shard."""
+    stored = actual.leaves()
+    return wanted.map_leaves(lambda leaf: next(stored).with_dtype(leaf.dtype))
+
+
+def _trimmed(sharding: bytes, shape: Shape) -> bytes:
+    if shape.is_tuple:
+        return shardings.extended(sharding, shape, 0)
+    return shardings.leaf_shardings(sharding, shape)[0]

@@ -1,0 +1,85 @@
+// Buffers that hold 32-bit elements and say that they hold 64-bit ones.
+#include "interposer.h"
+
+static Table buffers = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+WideBuffer* wide_buffer(const PJRT_Buffer* buffer) {
+  return (WideBuffer*)table_find(&buffers, buffer);
+}
+
+static void release_parts(const WideBuffer* wide) {
+  destroy_buffer(wide->delta);
+  destroy_buffer(wide->zeros);
+  results_release(wide->results);
+}
+
+PJRT_Error* track_buffer(PJRT_Buffer* buffer, WideBuffer facts) {
+  WideBuffer* wide = malloc(sizeof *wide);
+  if (wide) {
+    *wide = facts;
+    wide->entry.handle = buffer;
+    if (table_add(&buffers, &wide->entry)) return NULL;
+  }
+  release_parts(&facts);
+  free(wide);
+  return out_of_memory();
+}
+
+PJRT_Error* buffer_destroy(PJRT_Buffer_Destroy_Args* args) {
+  WideBuffer* wide = (WideBuffer*)table_take(&buffers, args->buffer);
+  if (wide) release_parts(wide);
+  free(wide);
+  return real.PJRT_Buffer_Destroy(args);
+}
+
+void drop_buffer(PJRT_Buffer* buffer) {
+  if (buffer) discard(buffer_destroy(&ARGS(PJRT_Buffer_Destroy, .buffer = buffer)));
+}
+
+PJRT_Error* buffer_element_type(PJRT_Buffer_ElementType_Args* args) {
+  WideBuffer* wide = wide_buffer(args->buffer);
+  if (!wide) return real.PJRT_Buffer_ElementType(args);
+  args->type = wide->type;
+  return NULL;
+}
+
+typedef PJRT_Error* Copy(PJRT_Buffer* source, void* destination, PJRT_Buffer** copy);
+
+static PJRT_Error* to_device(PJRT_Buffer* source, void* device, PJRT_Buffer** copy) {
+  PJRT_Buffer_CopyToDevice_Args args =
+      ARGS(PJRT_Buffer_CopyToDevice, .buffer = source, .dst_device = device);
+  PJRT_Error* error = real.PJRT_Buffer_CopyToDevice(&args);
+  *copy = args.dst_buffer;
+  return error;
+}
+
+static PJRT_Error* to_memory(PJRT_Buffer* source, void* memory, PJRT_Buffer** copy) {
+  PJRT_Buffer_CopyToMemory_Args args =
+      ARGS(PJRT_Buffer_CopyToMemory, .buffer = source, .dst_memory = memory);
+  PJRT_Error* error = real.PJRT_Buffer_CopyToMemory(&args);
+  *copy = args.dst_buffer;
+  return error;
+}
+
+static PJRT_Error* copy_whole(Copy* copy, PJRT_Buffer* source, void* destination,
+                              PJRT_Buffer** result) {
+  WideBuffer* wide = wide_buffer(source);
+  PJRT_Error* error = copy(source, destination, result);
+  if (error || !wide) return error;
+  WideBuffer facts = {.type = wide->type, .check = wide->check};
+  if (wide->delta) error = copy(wide->delta, destination, &facts.delta);
+  if (!error) {
+    facts.results = results_retain(wide->results);
+    error = track_buffer(*result, facts);
+  }
+  if (error) destroy_buffer(*result);
+  return error;
+}
+
+PJRT_Error* buffer_copy_to_device(PJRT_Buffer_CopyToDevice_Args* args) {
+  return copy_whole(to_device, args->buffer, args->dst_device, &args->dst_buffer);
+}
+
+PJRT_Error* buffer_copy_to_memory(PJRT_Buffer_CopyToMemory_Args* args) {
+  return copy_whole(to_memory, args->buffer, args->dst_memory, &args->dst_buffer);
+}

@@ -1,0 +1,51 @@
+// Loads and stores the executables that executable_cache.py keeps. Any failure here only means a compile.
+#include "interposer.h"
+
+bool load_cached(PJRT_Client_Compile_Args* args, const Bytes* serialized) {
+  if (!serialized->data || !real.PJRT_Executable_DeserializeAndLoad) return false;
+  PJRT_Executable_DeserializeAndLoad_Args load =
+      ARGS(PJRT_Executable_DeserializeAndLoad, .client = args->client,
+           .serialized_executable = serialized->data,
+           .serialized_executable_size = serialized->size);
+  PJRT_Error* error = real.PJRT_Executable_DeserializeAndLoad(&load);
+  discard(error);
+  if (!error) args->executable = load.loaded_executable;
+  return !error;
+}
+
+void store_cached(PJRT_LoadedExecutable* loaded, Answer* answer) {
+  if (!answer->cache_entry.data || !real.PJRT_Executable_Serialize) return;
+  PJRT_LoadedExecutable_GetExecutable_Args inner =
+      ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = loaded);
+  PJRT_Error* error = real.PJRT_LoadedExecutable_GetExecutable(&inner);
+  discard(error);
+  if (error) return;
+  PJRT_Executable_Serialize_Args out =
+      ARGS(PJRT_Executable_Serialize, .executable = inner.executable);
+  discard(error = real.PJRT_Executable_Serialize(&out));
+  if (!error) {
+    hold_interrupt(answer);
+    setup.store(&(Bytes){(char*)out.serialized_bytes, out.serialized_bytes_size}, answer);
+    out.serialized_executable_deleter(out.serialized_executable);
+  }
+  discard(CALL(PJRT_Executable_Destroy, .executable = inner.executable));
+}
+
+// torch_xla's own cache key knows nothing of our settings, so it gets nothing that could be loaded.
+
+static void keep(PJRT_SerializedExecutable* serialized) { (void)serialized; }
+
+PJRT_Error* executable_serialize(PJRT_Executable_Serialize_Args* args) {
+  static const char note[] = "xla-ext keeps this executable in a file of its own.\n";
+  args->serialized_bytes = note;
+  args->serialized_bytes_size = sizeof note - 1;
+  args->serialized_executable = NULL;
+  args->serialized_executable_deleter = keep;
+  return NULL;
+}
+
+PJRT_Error* executable_deserialize(PJRT_Executable_DeserializeAndLoad_Args* args) {
+  (void)args;
+  return make_error(PJRT_Error_Code_UNIMPLEMENTED,
+                    "xla-ext: an executable that has not been through the passes cannot be loaded");
+}

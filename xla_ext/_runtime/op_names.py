@@ -1,0 +1,35 @@
+"""The ops that the torch front end replaces. A command checks these names without loading torch."""
+
+import enum
+
+
+class OpName(enum.StrEnum):
+    EMBEDDING = enum.auto()
+    EMBEDDING_DENSE_BACKWARD = enum.auto()
+    EMBEDDING_BAG = enum.auto()
+    INDEX = enum.auto()
+    INDEX_PUT = enum.auto()
+    INDEX_SELECT = enum.auto()
+    INDEX_ADD = enum.auto()
+    INDEX_COPY = enum.auto()
+    INDEX_FILL = enum.auto()
+    INDEX_REDUCE = enum.auto()
+    GATHER = enum.auto()
+    SCATTER = enum.auto()
+    SCATTER_ADD = enum.auto()
+    SCATTER_REDUCE = enum.auto()
+    TAKE = enum.auto()
+    PUT = enum.auto()
+    TAKE_ALONG_DIM = enum.auto()
+    ONE_HOT = enum.auto()
+    NLL_LOSS = enum.auto()
+    CROSS_ENTROPY = enum.auto()
+    ISIN = enum.auto()
+    CUMSUM = enum.auto()
+    FLOOR_DIVIDE = enum.auto()
+    SHIFT = enum.auto()
+    SCALAR_PROMOTION = enum.auto()
+    HISTC = enum.auto()
+    GROUPED_MM = enum.auto()
+    FROZEN_BATCH_NORM = enum.auto()
+    RANDPERM = enum.auto()

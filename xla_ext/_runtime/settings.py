@@ -1,0 +1,71 @@
+"""The XLA_EXT_* variables: read once, here."""
+
+import difflib
+import functools
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+_PREFIX = "XLA_EXT_"
+_NAMES = [_PREFIX + name for name in ("BACKEND", "DISABLE", "DOWNCAST", "DUMP", "ENABLE")]
+_VERIFY = "_XLA_EXT_VERIFY"  # private: the tests set it
+_SWITCH = {
+    "auto": None,
+    **dict.fromkeys(("1", "true", "on", "yes"), True),
+    **dict.fromkeys(("0", "false", "off", "no"), False),
+}
+
+
+class SettingError(ValueError):
+    """A setting that cannot be honoured."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    downcast: bool | None = None  # None follows the profile
+    backend: str | None = None
+    disable: frozenset[str] = frozenset()
+    enable: frozenset[str] = frozenset()
+    dump: Path | None = None
+    verifies: bool = False  # the program after every pass
+
+
+@functools.cache
+def settings() -> Settings:
+    return parse(os.environ)
+
+
+def parse(environment: Mapping[str, str]) -> Settings:
+    values = {
+        name: value.strip()
+        for name, value in environment.items()
+        if name.upper().startswith(_PREFIX) and value.strip()
+    }
+    for name in values:
+        require_known(name, _NAMES, f"{name} is not a setting")
+    downcast = values.get("XLA_EXT_DOWNCAST", "auto")
+    require_known(downcast.lower(), _SWITCH, f"XLA_EXT_DOWNCAST={downcast!r} is not valid")
+    disable, enable = (_rule_names(values.get(_PREFIX + n, "")) for n in ("DISABLE", "ENABLE"))
+    if both := disable & enable:
+        raise SettingError(
+            f"XLA_EXT_DISABLE and XLA_EXT_ENABLE both name {', '.join(sorted(both))}; "
+            "remove it from one of them"
+        )
+    dump = (
+        Path(values["XLA_EXT_DUMP"]).expanduser().absolute() if "XLA_EXT_DUMP" in values else None
+    )
+    verifies = dump is not None or _VERIFY in environment
+    backend = values.get("XLA_EXT_BACKEND")
+    return Settings(_SWITCH[downcast.lower()], backend, disable, enable, dump, verifies)
+
+
+def require_known(value: str, valid: Collection[str], complaint: str) -> None:
+    if value not in valid:
+        close = difflib.get_close_matches(value, [*valid], 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise SettingError(f"{complaint}.{hint} Valid values: {', '.join(valid)}.")
+
+
+def _rule_names(text: str) -> frozenset[str]:
+    return frozenset(text.lower().replace(",", " ").split())

@@ -1,1 +1,0 @@
-"""The PJRT plugin that wraps the device's own, and the Python that drives it. Internal."""
