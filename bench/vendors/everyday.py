@@ -24,6 +24,8 @@ X, TABLE, IMAGE, CACHE = (
     _floats(1, 32, 8, 8),
     _floats(1, 2, 32, 32),
 )
+# bf16 holds these, and none ties with another of its channel: backends differ in which tie wins.
+POOLED = IMAGE.flatten(2).argsort().view_as(IMAGE) / 4 - 8
 IDS, MASK, ROWS = _below(64, 2, 32), _below(2, 2, 32), torch.tensor([5, 1, 7])
 # Beyond what float32 holds exactly, and of both signs.
 LARGE = _below(2**32, 2, 32) - 2**31
@@ -143,10 +145,10 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
     "cache next position": (lambda c, at: c.index_copy(2, at + 1, -c[:, :, :1]), CACHE, ROWS[:1]),
     "cache chunk": (lambda c, at: c.index_copy(2, at, -c[:, :, :3]), CACHE, ROWS),
     "cache brackets": (_assigned, CACHE, ROWS[:1], -CACHE[:, :, :1]),
-    "max pool backward": (gradient(lambda x: F.max_pool2d(x, 2)), IMAGE.bfloat16().float()),
+    "max pool backward": (gradient(lambda x: F.max_pool2d(x, 2)), POOLED),
     "max pool indices": (
         lambda x: F.max_pool2d(x, 2, return_indices=True),
-        IMAGE.bfloat16().float(),
+        POOLED,
     ),
     "composite argmax": (_composite("argmax", lambda x: x.argmax(1), dim=1, keepdim=False), X),
     "composite topk": (

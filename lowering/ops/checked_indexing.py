@@ -107,6 +107,12 @@ def scatter(
     """`indexing.scatter` at the valid positions, summing low-precision floats in f32."""
     if not updates.shape.size or not table.shape.size:
         return table
+    if axes[-1] - axes[0] >= len(axes):  # IREE takes indexed axes only if they are adjacent
+        order = [*axes, *(axis for axis in range(table.rank) if axis not in axes)]
+        moved = build.transpose(table, order)
+        return build.untranspose(
+            scatter(moved, range(len(axes)), positions, updates, opcode, at), order
+        )
     dtype = accumulator(table.dtype) if opcode in ("add", "multiply") else table.dtype
     places = [p.or_else(table.dims[axis]) for p, axis in zip(positions, axes, strict=True)]
     start, updates = build.convert(table, dtype), build.convert(updates, dtype)

@@ -8,7 +8,7 @@ from lowering.hlo.module import Module
 from lowering.hlo.verifier import Verifier
 from lowering.passes.checks import bounds_check, collect_checks, float64_check, manual_regions
 from lowering.passes.context import Context
-from lowering.passes.cpu import collective_channels, cpu_forms, plain_reads
+from lowering.passes.cpu import collective_channels, cpu_forms, plain_reads, short_fusions
 from lowering.passes.legalize import decompose, fit_limits, stablehlo_output
 from lowering.passes.legalize.forms import in_range_writes
 from lowering.passes.legalize.limits import frequent_ids
@@ -61,6 +61,8 @@ PASSES = (
     # The judges see just what the backend will.
     Pass(rehearse.run, rehearse.RULE),
     Pass(verify_narrowed.run, needs_downcast=True),
+    # A rehearsal's errors lengthen chains too.
+    Pass(short_fusions.run, short_fusions.RULE),
 )
 
 RULES = (

@@ -62,6 +62,17 @@ def _wordwise(site: Site) -> Value:
     return Pair(on("high", high_shape), on("low", low_shape))
 
 
+def _reverse(site: Site) -> Value:
+    """As signed words, because IREE reverses no unsigned array."""
+    x = site.instruction
+
+    def reversed_word(word: Instruction) -> Instruction:
+        signed = x.replace(shape=x.shape.with_dtype(S32), operands=[build.bitcast(word, S32)])
+        return build.bitcast(signed, word.dtype)
+
+    return site.pairs()[0].map(reversed_word)
+
+
 def _copy(site: Site) -> Value:
     return site.operands[0] if site.instruction.shape.is_tuple else _wordwise(site)
 
@@ -220,6 +231,7 @@ EXPANSIONS: dict[str, Expansion] = {
     "popcnt": _count_bits,
     "power": _power,
     "remainder": _divide,
+    "reverse": _reverse,
     "select-and-scatter": pooling.select_and_scatter,
     "shift-left": _shift,
     "shift-right-arithmetic": _shift,
