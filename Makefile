@@ -9,7 +9,9 @@ export PJRT_DEVICE ?= CPU
 
 .PHONY: test lint slow demo conformance fuzz vendors stacks bench sanitize
 
+# The tests start many processes, which would each compile the source if bytecode is not kept.
 test: lint
+	$(BIN)/python -m compileall -q bench lowering xla_ext
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)
@@ -30,6 +32,7 @@ conformance: $(INSTALLED)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m bench.fuzz
+	$(BIN)/python -m bench.float64_fuzz
 
 # VENDORS=--help lists the options.
 vendors: $(INSTALLED)

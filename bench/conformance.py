@@ -40,7 +40,6 @@ _UNINITIALISED = ("empty", "new_empty", "resize_", "resize_as_")
 class Outcome(enum.StrEnum):
     CLEAN = "right, no 64-bit type"
     WIDE = "right, with 64-bit types"
-    REFUSED = "refused: does not fit"
     WRONG = "wrong"
     RAISED = "raised"
     DIED = "killed the process"
@@ -137,9 +136,7 @@ def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
             for sample in samples
         ]
     except Exception as error:
-        return Outcome.REFUSED if "does not fit 32 bits" in str(error) else Outcome.RAISED, str(
-            error
-        )
+        return Outcome.RAISED, str(error)
     if draws:
         actual, expected = tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))
     if not all(map(_agree, actual, expected)):
@@ -207,7 +204,7 @@ def main() -> int:
     }
     for case, (outcome, detail) in lost.items():
         print(f"{' '.join(case)}: {outcome} {detail[:160]}")
-    return int(any(outcome != Outcome.REFUSED for outcome, _ in lost.values()))
+    return int(bool(lost))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
-"""Runs random int64 programs with downcast on, and compares them with JAX in 64-bit mode.
+"""Runs random int64 and uint64 programs with downcast on, against JAX in 64-bit mode.
 
-A result must be exact, or refused because it does not fit 32 bits. Exits with 1 if one is wrong,
-or if a program is refused although its inputs and results fit. XLA_EXT_BACKEND runs it under a
+A program runs in one of torch_xla's modes, may end a step after any op, and may run again on values
+of another size. Exits with 1 if a result is wrong or refused. XLA_EXT_BACKEND runs it under a
 rehearsal.
 """
 
 import argparse
 import collections
 import enum
+import functools
 import operator
 import os
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from tqdm import tqdm
 from bench import contenders
 
 SIZE = 4
-_CENTRES = (0, 0, 2**15, 2**31, -(2**31), 2**32, 2**40, 2**63, -(2**63))
+_CENTRES = (0, 0, 2**15, 2**20, -(2**20), 2**31, -(2**31), 2**32, 2**40, 2**63, -(2**63), 2**64)
 _PLACES = [2, 0, 2, 1]
 
 
@@ -117,56 +118,115 @@ STEPS: dict[str, Step] = {
         lambda a, b, _: a.at[np.array(_PLACES)].max(b),
     ),
 }
-# Most programs end in one of these, so that a wide intermediate value has a result that fits.
+# PyTorch promotes no other type to uint64, and torch_xla's `*` refuses it.
+_ON_UNSIGNED = [
+    *(name for each in _OPERATORS if each != "mul" for name in (each, f"{each} k")),
+    *("floor divide k", "remainder k", "power", "power k", "shift left", "shift left k"),
+    *("shift right", "shift right k", "negate", "invert", "where", "fill", "maximum", "minimum"),
+    *("clamp", "sum", "prod", "max", "cumsum", "sort", "flip", "matmul", "scatter add"),
+    "scatter max",
+]
+# Many programs end in one of these, so that a wide intermediate value has a result that fits.
 _ENDINGS = (("remainder k", 2**31 - 1), ("shift right k", 32), ("through int32", 0), ("add k", 0))
+# Each with its share of the programs.
+MODES = {"lazy": 11, "eager": 4, "compiled": 2, "spmd": 3}
+_SPMD_DEVICES = 2
 
 
 class Outcome(enum.StrEnum):
     EXACT = "exact"
-    REFUSED = "refused, and does not fit"
-    FALSE_ALARM = "refused, although it fits"
+    REFUSED = "refused"
     WRONG = "wrong"
 
 
 class Program(NamedTuple):
-    inputs: list[list[int]]
+    dtype: str
+    mode: str
+    runs: list[list[list[int]]]  # the two inputs of each
     steps: list[tuple[str, int, int, int]]  # a name, two earlier values, and a Python int
+    syncs: set[int]  # the steps after which every value so far is stored
 
-    def run(self, values: list[Any], library: str) -> Any:
-        for name, a, b, k in self.steps:
+    def run(self, inputs: Sequence[Any], library: str, sync: Callable[[], object] = int) -> Any:
+        values = list(inputs)
+        for number, (name, a, b, k) in enumerate(self.steps):
             values.append(getattr(STEPS[name], library)(values[a], values[b], k))
+            if library == "in_torch" and self.dtype == "uint64":  # torch_xla may call it int64
+                values[-1] = values[-1].to(torch.uint64)
+            if number in self.syncs:
+                sync()
         return values[-1]
+
+    def tensors(self, inputs: list[list[int]]) -> list[torch.Tensor]:
+        return [torch.tensor(x, dtype=getattr(torch, self.dtype)) for x in inputs]
 
 
 def generate(seed: int) -> Program:
     rng = random.Random(seed)
+    is_signed = rng.random() < 0.85
 
     def number(bits: int) -> int:
-        limit = 2 ** (bits - 1)
+        least = -(2 ** (bits - 1)) if is_signed else 0
         value = rng.choice(_CENTRES) + rng.choice([rng.randint(-3, 3), rng.randint(-999, 999)])
-        return value if -limit <= value < limit else number(bits)
+        return value if least <= value < least + 2**bits else number(bits)
 
-    inputs = [[number(32) for _ in range(SIZE)] for _ in range(2)]
-    count = rng.randint(2, 6)
-    steps = [(rng.choice([*STEPS]), n + 1, rng.randint(0, n + 1), number(64)) for n in range(count)]
-    ending, k = rng.choice(_ENDINGS)
-    return Program(inputs, [*steps, (ending, count + 1, 0, k)])
+    def vector() -> list[int]:
+        bits = rng.choice([2, 21, 32, 64])
+        return [rng.randint(0, 1) if bits == 2 else number(bits) for _ in range(SIZE)]
+
+    count, names = rng.randint(2, 6), [*STEPS] if is_signed else _ON_UNSIGNED
+    steps = [
+        (rng.choice(names), n + 1, rng.randint(0, n + 1), number(64 if is_signed else 63))
+        for n in range(count)
+    ]
+    if is_signed and rng.random() < 0.5:
+        ending, k = rng.choice(_ENDINGS)
+        steps.append((ending, count + 1, 0, k))
+    (mode,) = rng.choices([*MODES], [*MODES.values()])
+    runs = [[vector(), vector()] for _ in range(rng.choice([1, 1, 1, 1, 1, 2]))]
+    syncs = {n for n in range(len(steps) - 1) if mode != "compiled" and rng.random() < 0.1}
+    return Program("int64" if is_signed else "uint64", mode, runs, steps, syncs)
 
 
 def judge(seed: int) -> Outcome:
+    """A program for SPMD needs a process that was started for it."""
     program = generate(seed)
-    with jax.enable_x64():
-        expected = program.run([jnp.array(x) for x in program.inputs], "in_jax").tolist()
-    try:
-        actual = program.run(
-            [torch.tensor(x).to("xla") for x in program.inputs], "in_torch"
-        ).tolist()
-    except RuntimeError as error:
-        if "does not fit 32 bits" not in str(error):
-            raise RuntimeError(f"seed {seed}: {program}") from error
-        fits = all(-(2**31) <= value < 2**31 for value in expected)
-        return Outcome.FALSE_ALARM if fits else Outcome.REFUSED
-    return Outcome.EXACT if actual == expected else Outcome.WRONG
+    function: Callable[..., Any] = functools.partial(program.run, library="in_torch")
+    if program.mode == "compiled":
+        torch._dynamo.reset()
+        function = torch.compile(function, backend="openxla")
+    for inputs in program.runs:
+        with jax.enable_x64():
+            expected = program.run([jnp.array(x, program.dtype) for x in inputs], "in_jax").tolist()
+        try:
+            actual = _on_device(program, function, inputs)
+        except RuntimeError as error:
+            if "xla-ext" not in str(error):
+                raise RuntimeError(f"seed {seed}: {program}") from error
+            return Outcome.REFUSED
+        if actual != expected:
+            return Outcome.WRONG
+    return Outcome.EXACT
+
+
+def _on_device(program: Program, function: Callable[..., Any], inputs: list[list[int]]) -> Any:
+    import torch_xla
+    from torch_xla.distributed import spmd
+
+    with torch_xla.experimental.eager_mode_context(program.mode == "eager"):
+        tensors = [x.to("xla") for x in program.tensors(inputs)]
+        if program.mode == "spmd":
+            mesh = spmd.Mesh(range(_SPMD_DEVICES), (_SPMD_DEVICES,), ("devices",))
+            spmd.mark_sharding(tensors[0], mesh, ("devices",))
+        return function(tensors, sync=torch_xla.sync).tolist()
+
+
+def enter(is_spmd: bool) -> None:
+    # Each kept executable holds memory maps, of which a process has a limited number.
+    os.environ["XLA_COMPILATION_CACHE_SIZE"] = "256"
+    os.environ.setdefault("XLA_FLAGS", contenders.QUICK_COMPILES)
+    if is_spmd:
+        os.environ.update(XLA_USE_SPMD="1", CPU_NUM_DEVICES=str(_SPMD_DEVICES))
+    contenders.enter("xla-ext")
 
 
 def main() -> int:
@@ -176,22 +236,20 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
 
-    # Each kept executable holds memory maps, of which a process has a limited number.
-    os.environ["XLA_COMPILATION_CACHE_SIZE"] = "64"
-    os.environ.setdefault("XLA_FLAGS", contenders.QUICK_COMPILES)
-    seeds = range(options.seed, options.seed + options.programs)
-    counts: collections.Counter[Outcome] = collections.Counter()
-    with ProcessPoolExecutor(
-        options.jobs, get_context("spawn"), contenders.enter, ("xla-ext",)
-    ) as pool:
-        outcomes = tqdm(pool.map(judge, seeds, chunksize=10), total=len(seeds), disable=None)
-        for seed, outcome in zip(seeds, outcomes, strict=True):
-            counts[outcome] += 1
-            if outcome in (Outcome.WRONG, Outcome.FALSE_ALARM):
-                tqdm.write(f"seed {seed}: {outcome}: {generate(seed)}")
-    for outcome in Outcome:
-        print(f"{outcome:28}{counts[outcome]:7}{counts[outcome] / len(seeds):8.1%}")
-    return int(counts[Outcome.WRONG] + counts[Outcome.FALSE_ALARM] > 0)
+    modes = {n: generate(n).mode for n in range(options.seed, options.seed + options.programs)}
+    counts: collections.Counter[tuple[str, Outcome]] = collections.Counter()
+    for is_spmd in (True, False):
+        seeds = [seed for seed, mode in modes.items() if (mode == "spmd") == is_spmd]
+        with ProcessPoolExecutor(options.jobs, get_context("spawn"), enter, (is_spmd,)) as pool:
+            outcomes = tqdm(pool.map(judge, seeds, chunksize=10), total=len(seeds), disable=None)
+            for seed, outcome in zip(seeds, outcomes, strict=True):
+                counts[modes[seed], outcome] += 1
+                if outcome is not Outcome.EXACT:
+                    print(f"seed {seed}: {outcome}: {generate(seed)}", flush=True)
+    print(f"{'':10}" + "".join(f"{outcome:>9}" for outcome in Outcome))
+    for mode in MODES:
+        print(f"{mode:10}" + "".join(f"{counts[mode, outcome]:9}" for outcome in Outcome))
+    return int(any(outcome is not Outcome.EXACT for _, outcome in counts))
 
 
 if __name__ == "__main__":

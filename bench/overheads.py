@@ -34,7 +34,7 @@ def pass_costs(layers: int) -> dict[str, float]:
     from xla_ext._runtime.interposer import compiler
 
     calls: list[tuple[float, Any]] = []
-    rewrite = compiler.rewrite
+    rewrite = compiler.first_variant
 
     def timed(*arguments: Any) -> Any:
         start = time.perf_counter()
@@ -46,16 +46,16 @@ def pass_costs(layers: int) -> dict[str, float]:
     torch_xla.sync(wait=True)
     step()
     metrics.clear_all()
-    compiler.rewrite = timed  # type: ignore[assignment]
+    compiler.first_variant = timed  # type: ignore[assignment]
     torch_xla.sync(wait=True)
-    compiler.rewrite = rewrite
-    ((seconds, (*leading, code)),) = calls
+    compiler.first_variant = rewrite
+    ((seconds, (job, code, live)),) = calls
     compile_seconds = metrics.metric_data("CompileTime")[1] / 1e9 - seconds
 
     def cost(program: bytes) -> tuple[int, float, int]:
-        timed(*leading, program)
+        timed(job, program, live)
         tracemalloc.start()
-        rewrite(*leading, program)
+        rewrite(job, program, live)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return len(list(read_module(program).instructions())), calls[-1][0], peak

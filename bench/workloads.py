@@ -234,6 +234,51 @@ class Upload:
         return Prepared(step, lambda: _checksum(step()))
 
 
+@dataclass(frozen=True)
+class IdColumn:
+    """Uploads a batch of feature ids, folds them into a table, and looks them up."""
+
+    bits: int
+    group = "two words"
+
+    def __str__(self) -> str:
+        return f"{self.bits}-bit id column"
+
+    def in_torch(self, device: str, sparse: bool) -> Prepared:
+        ids, table = _ids(2**self.bits, LOOKUPS), _uniform(100_003, 128).to(device)
+
+        def step() -> Tensor:
+            return F.embedding(ids.to(device) % len(table), table)
+
+        return Prepared(step, lambda: _checksum(step()))
+
+
+# Each takes two float64 matrices.
+FLOAT64_OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "a * b + a": lambda a, b: a * b + a,
+    "a / b": lambda a, b: a / b,
+    "sum": lambda a, b: a.sum(1),
+    "cumsum": lambda a, b: a.cumsum(1),
+    "exp": lambda a, b: a.exp(),
+    "sin": lambda a, b: a.sin(),
+    "matmul": lambda a, b: a[:256, :256] @ b[:256, :256],
+}
+
+
+@dataclass(frozen=True)
+class Float64Op:
+    name: str
+    group = "two words"
+
+    def __str__(self) -> str:
+        return f"float64 {self.name}"
+
+    def in_torch(self, device: str, sparse: bool) -> Prepared:
+        a, b = ((_uniform(1024, 1024).double() / divisor).to(device) for divisor in (3, 7))
+        step = functools.partial(FLOAT64_OPS[self.name], a, b)
+        return Prepared(step, lambda: _checksum(step()))
+
+
 def workloads(quick: bool) -> list[Any]:
     large, bert = (1_000_000, 128), (30_522, 768)
     tables = [bert, (50_257, 768), (2, 768), (100_000, 128), large, (4_000_000, 128)]
@@ -252,4 +297,6 @@ def workloads(quick: bool) -> list[Any]:
     chosen += [] if quick else [IndexOp(name, 16_384) for name in ("index", "index_select")]
     models = [(name, dropout) for name in ("llama", "gpt2") for dropout in (0.0, 0.1)]
     chosen += [] if quick else [Transformer(*model) for model in models]
+    chosen += map(IdColumn, [63] if quick else [19, 31, 63])
+    chosen += [] if quick else map(Float64Op, FLOAT64_OPS)
     return [*chosen, Upload(10_000_000)]

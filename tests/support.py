@@ -26,7 +26,9 @@ _processes = {}
 _wide_instructions = []
 # Importing these takes most of a short test's time, and none of them reads our settings.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["torch", "torch._dynamo", "torch.testing", "functorch.compile"])
+_FORKS.set_forkserver_preload(
+    ["torch", "torch._dynamo", "torch.testing", "functorch.compile", "lowering.passes.pipeline"]
+)
 
 
 def start_device():
@@ -75,7 +77,7 @@ def in_new_process(job, *arguments, **settings):
 
 
 def _process(settings, dump):
-    flags = {"XLA_FLAGS": xla_dump.flags(Path(dump))}
+    flags = {"XLA_FLAGS": f"{xla_dump.flags(Path(dump))} {settings.get('XLA_FLAGS', '')}"}
     setup = functools.partial(_enter, _environment(settings | flags))
     return WorkerProcess(setup, _SECONDS, start="forkserver")
 

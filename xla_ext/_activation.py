@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from xla_ext._frontends.torch import environment
 from xla_ext._runtime.settings import settings
 
 
@@ -35,6 +34,8 @@ def _is_command_line() -> bool:
 @functools.cache
 def activate() -> None:
     settings()  # a mistake in them is found sooner than torch loads
+    from xla_ext._frontends.torch import environment
+
     environment.import_torch_xla()
     from xla_ext._frontends.torch import activation
 

@@ -103,6 +103,9 @@ def _report(compiler: Compiler, verdicts: dict[str, tuple[Verdict, Verdict]]) ->
     for outcome in Outcome:
         if any(count[outcome] for count in counts):
             print(f"  {outcome:32}{counts[0][outcome]:8}{counts[1][outcome]:9}")
+    for name, (stock, ours) in verdicts.items():
+        if name.endswith(" step") and stock.kernel_count and ours.kernel_count:
+            print(f"  {'ops in a ' + name:32}{stock.kernel_count:8}{ours.kernel_count:9}")
     has_failed = False
     for name, (stock, ours) in verdicts.items():
         if ours.outcome is Outcome.WRONG or not ours.outcome.is_taken:

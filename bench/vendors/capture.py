@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from bench import words
 from bench.vendors import suites
 from bench.vendors.suites import Program
 from lowering.errors import LoweringError
@@ -24,7 +25,6 @@ from lowering.passes.pipeline import run_passes
 STOCK = "stock"
 # Old enough for every compiler here to read.
 _STABLEHLO_VERSION = "1.9.0"
-_NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 _IN_NUMPY = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
 
@@ -125,14 +125,12 @@ def _write(folder: Path, traced: _Traced, contender: str) -> None:
 
     if contender != STOCK:
         configuration = configure(Settings(downcast=True, backend=contender, verifies=True), "")
-        context = configuration.context_for(read_module(stablehlo.to_hlo(artifact)), Mode())
+        original = read_module(stablehlo.to_hlo(artifact))
+        context = configuration.context_for(original, Mode(), words.ranges_of(arguments))
         module = run_passes(context)
         artifact = stablehlo.from_hlo(write_module(module), like=artifact)
-        stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arguments]
-        arguments = stored + [
-            np.asarray((int(arguments[n]) - int(stored[n])) >> 32).astype(stored[n].dtype)
-            for n in module.extras.split_arguments
-        ]
+        arguments = words.split(arguments, module.extras.split_arguments)
+        np.save(folder / "is_failure.npy", [check.output is None for check in module.extras.checks])
         np.save(folder / "split_outputs.npy", np.array(module.extras.split_outputs, int))
     (folder / "program.vhlo").write_bytes(artifact)
     (folder / "program.mlir").write_text(stablehlo.as_text(artifact))

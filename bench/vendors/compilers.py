@@ -52,10 +52,15 @@ class Compiler(NamedTuple):
     # The results, from the judge's working folder and the program's arguments.
     results: Callable[[Path, list[Any]], list[Any]] | None = None
     plugin: Path | None = None  # a Tenstorrent plugin that no package brings
+    kernel_count: Callable[[Path], int] | None = None
 
 
 def _modelled(work: Path, arguments: list[Any]) -> list[Any]:
     return ttnn_model.run((work / "ttnn.mlir").read_text(), arguments)
+
+
+def _kernel_count(work: Path) -> int:
+    return ttnn_model.kernel_count((work / "ttnn.mlir").read_text())
 
 
 def _computed(work: Path, _arguments: list[Any]) -> list[Any]:
@@ -64,7 +69,7 @@ def _computed(work: Path, _arguments: list[Any]) -> list[Any]:
 
 def tenstorrent(name: str, *packages: str, plugin: Path | None = None) -> Compiler:
     needed = ("jax==0.7.1", "jaxlib==0.7.1", *packages)
-    return Compiler(name, "tenstorrent", "tenstorrent", needed, _modelled, plugin)
+    return Compiler(name, "tenstorrent", "tenstorrent", needed, _modelled, plugin, _kernel_count)
 
 
 _IREE = ("iree-base-compiler==3.13.*", "iree-base-runtime==3.13.*")

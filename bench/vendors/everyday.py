@@ -115,6 +115,8 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
     "embedding backward long": (gradient(_lookup), _floats(70_000, 32), _below(99, 4, 512) * 701),
     "arange index": (lambda x: x[torch.arange(2, device=x.device)], X),
     "arange compare": (lambda x: x[0] * (torch.arange(32, device=x.device) >= -2), X),
+    "small plus 2": (lambda i: i + 2, IDS),
+    "small remainder": (lambda i: i % 7, IDS),
     "mask sum": (lambda m: (m.sum(-1), 1 - m, m.prod(-1)), MASK),
     "mask cumsum": (lambda m: m.cumsum(-1), MASK),
     "bool cumsum": (lambda m: m.cumsum(-1), MASK.bool()),
@@ -167,7 +169,10 @@ RAISING: dict[str, tuple[Any, ...]] = {
     "many bad ids": (_lookup, TABLE, IDS - 32),
     "a wide id": (lambda table, ids: _lookup(table, ids + 2**32), TABLE, IDS),
     "a bad cache position": (lambda c, at: c.index_copy(2, at + 32, c[:, :, :3]), CACHE, ROWS),
-    "overflow": (lambda i: i * 3, LARGE),
+    "a cast that lost digits": (
+        lambda x: (x * 100).long(),
+        torch.tensor([0.29, 1.0], dtype=torch.float64),
+    ),
 }
 
 RANDOM: dict[str, Callable[[Tensor], Tensor]] = {

@@ -28,6 +28,13 @@ def _everyday() -> dict[str, Program]:
     )
 
 
+def _stored_wide() -> dict[str, Program]:
+    from bench.vendors import stored_wide
+
+    listed = (stored_wide.PROGRAMS | stored_wide.RANDOM).items()
+    return {name: Program(run, xs, name in stored_wide.RANDOM) for name, (run, *xs) in listed}
+
+
 def _models() -> dict[str, Program]:
     from bench.vendors import models
 
@@ -76,11 +83,11 @@ def _fuzz() -> dict[str, Program]:
     from bench import fuzz
 
     def run(program: Any, *inputs: torch.Tensor) -> Any:
-        return program.run(list(inputs), "in_torch")
+        return program.run(inputs, "in_torch")
 
     programs = {f"fuzz {seed}": fuzz.generate(seed) for seed in range(500)}
     return {
-        name: Program(functools.partial(run, program), list(map(torch.tensor, program.inputs)))
+        name: Program(functools.partial(run, program), program.tensors(program.runs[0]))
         for name, program in programs.items()
     }
 
@@ -106,11 +113,12 @@ SUITES: dict[str, Callable[[], dict[str, Program]]] = {
     "everyday": functools.cache(_everyday),
     "ops": functools.cache(_patched_ops),
     "two_words": functools.cache(_two_words),
+    "stored_wide": functools.cache(_stored_wide),
     "models": functools.cache(_models),
     "fuzz": functools.cache(_fuzz),
     "op_db": functools.cache(_op_db),
 }
-DEFAULT = ["everyday", "ops", "two_words", "models"]
+DEFAULT = ["everyday", "ops", "two_words", "stored_wide", "models"]
 
 
 def names_in(suite: str) -> list[str]:

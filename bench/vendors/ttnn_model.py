@@ -30,6 +30,13 @@ def run(module: str, arguments: list[Any]) -> list[Any]:
     return [x.astype("float32") if x.dtype == DTYPES["bf16"] else x for x in results]
 
 
+def kernel_count(module: str) -> int:
+    """The ops of the main function. What is constant is computed elsewhere, once."""
+    (body,) = (body for name, body, _ in _FUNCTION.findall(module) if name == "main")
+    kernels = (op[2] for line in body.splitlines() if (op := _OP.match(line)))
+    return sum(kernel not in ("deallocate", "get_device") for kernel in kernels)
+
+
 def _call(functions: dict[str, tuple[str, str]], name: str, arguments: list[Any]) -> list[Any]:
     body, returned = functions[name]
     values = {f"%arg{number}": argument for number, argument in enumerate(arguments)}

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench import words
 from bench.vendors.compilers import Compiler, Judge
 from bench.vendors.ttnn_kernels import KernelRefusal, NotModelled
 from lowering.passes.checks.collect_checks import FAILED
 
 # Of the largest value, because a profile may round a kernel's operands to bf16.
 _FLOAT_TOLERANCE = 0.02
+_FLOAT64_TOLERANCE = 2.0**-43  # for the programs that are named so
 
 
 class Outcome(enum.StrEnum):
     RIGHT = "accepted, right"
     ACCEPTED = "accepted, no values"
-    REFUSED = "accepted, too wide"
     WRONG = "wrong"
     REJECTED = "rejected"
     UNTRACED = "not traced"
@@ -30,6 +31,7 @@ class Outcome(enum.StrEnum):
 class Verdict(NamedTuple):
     outcome: Outcome
     detail: str = ""
+    kernel_count: int = 0  # that each launch runs, where the compiler tells
 
 
 def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launch: bool) -> Verdict:
@@ -38,6 +40,11 @@ def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launc
         return Verdict(Outcome.UNTRACED, (folder / "error").read_text() if has_reason else "")
     if objection := judge.objection(folder, launch):
         return Verdict(Outcome.REJECTED, objection)
+    count = compiler.kernel_count(work) if compiler.kernel_count else 0
+    return _verdict_on_values(folder, compiler, work)._replace(kernel_count=count)
+
+
+def _verdict_on_values(folder: Path, compiler: Compiler, work: Path) -> Verdict:
     if compiler.results is None or not (folder / "expected.npz").exists():
         return Verdict(Outcome.ACCEPTED)
     expected = list(np.load(folder / "expected.npz").values())
@@ -57,20 +64,24 @@ def verdict_on(folder: Path, compiler: Compiler, judge: Judge, work: Path, launc
 def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
     split = np.load(path) if (path := folder / "split_outputs.npy").exists() else []
     extras = results[len(expected) or 1 :]
-    for number, delta in zip(split, extras, strict=False):
-        results[number] = results[number].astype("int64") + (delta.astype("int64") << 32)
-    has_raised = any((checks == FAILED).any() for checks in extras[len(split) :])
+    for number, second in zip(split, extras, strict=False):
+        results[number] = words.joined(results[number], second)
+    has_raised = any(
+        ((checks.ravel() == FAILED) & np.load(folder / "is_failure.npy")).any()
+        for checks in extras[len(split) :]
+    )
     if not expected:
         return Verdict(Outcome.RIGHT) if has_raised else Verdict(Outcome.WRONG, "nothing is raised")
     if has_raised:
-        is_wide = any(x.dtype.name == "int64" and (x != x.astype("int32")).any() for x in expected)
-        return Verdict(Outcome.REFUSED) if is_wide else Verdict(Outcome.WRONG, "a false alarm")
+        return Verdict(Outcome.WRONG, "a false alarm")
     for number, (got, wanted) in enumerate(zip(results, expected, strict=False)):
         if got.size != wanted.size:
             return Verdict(Outcome.WRONG, f"output {number} has shape {got.shape}")
         got = got.reshape(wanted.shape)
         if wanted.dtype.kind == "f":
-            slack = _FLOAT_TOLERANCE * abs(wanted[np.isfinite(wanted)]).max(initial=0) + 1e-6
+            is_double = folder.name.startswith("float64")
+            tolerance = _FLOAT64_TOLERANCE if is_double else _FLOAT_TOLERANCE
+            slack = tolerance * (abs(wanted[np.isfinite(wanted)]).max(initial=0) + 5e-5)
             agrees = np.isclose(got.astype(wanted.dtype), wanted, 0, slack, equal_nan=True)
         else:
             agrees = got.astype(object) == wanted

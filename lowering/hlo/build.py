@@ -298,6 +298,19 @@ def scan(x: Instruction, opcode: str, axis: int = 0) -> Instruction:
     return make("reduce-window", x.shape, x, start, called=called, window={"dimensions": window})
 
 
+def sides_of_dot(x: Instruction) -> list[Instruction]:
+    """Each operand as [batch, free, contracted]."""
+    n = x.attributes.dot_dimension_numbers
+    batches = n.lhs_batch_dimensions, n.rhs_batch_dimensions
+    contracted = n.lhs_contracting_dimensions, n.rhs_contracting_dimensions
+    sides = []
+    for side, first, last in zip(x.operands, batches, contracted, strict=True):
+        groups = first, [axis for axis in range(side.rank) if axis not in (*first, *last)], last
+        moved = transpose(side, [axis for group in groups for axis in group])
+        sides.append(reshape(moved, [math.prod(side.dims[a] for a in group) for group in groups]))
+    return sides
+
+
 def precedes(left: Sequence[Instruction], right: Sequence[Instruction]) -> Instruction:
     """Whether the keys `left` come before `right`, with the first most significant."""
     *leading, (a, b) = zip(left, right, strict=True)

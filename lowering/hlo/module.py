@@ -14,16 +14,16 @@ class Check:
     """A condition tested while the program runs."""
 
     message: str
-    output: int | None = None  # the output that is wrong if it fails
+    output: int | None = None  # the output that needs more than one word if it fails
 
 
 @dataclass(frozen=True)
 class Extras:
     """What a program takes and returns after its original arguments and outputs.
 
-    A 64-bit integer is its 32-bit value plus its high-word delta times 2**32. Arguments: the delta
-    of each of `split_arguments`. Outputs: the delta of each of `split_outputs`, then, if there are
-    `checks`, one s32 for each, nonzero where it failed.
+    Arguments: the second array of each of `split_arguments`. Outputs: that of each of
+    `split_outputs`, then, if there are `checks`, one s32 for each, nonzero where it failed.
+    An integer is its first array plus 2**32 times its second, and a float64 is their sum.
     """
 
     split_arguments: tuple[int, ...] = ()

@@ -59,6 +59,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     },
     "Sharding": {
         "type": (1, "int32"),
+        "metadata": (7, "*bytes"),
         "tuple_shardings": (5, "*bytes"),
     },
     "WindowDimension": {
@@ -163,9 +164,13 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "id": (5, "int64"),
         "root_id": (6, "int64"),
     },
-    "AliasEntry": {"output_shape_index": (1, "*int64"), "parameter_number": (2, "int64")},
+    "AliasEntry": {
+        "output_shape_index": (1, "*int64"),
+        "parameter_number": (2, "int64"),
+        "parameter_shape_index": (3, "*int64"),
+    },
     "Aliases": {"entries": (1, "*AliasEntry")},
-    "DonorEntry": {"parameter_number": (1, "int64")},
+    "DonorEntry": {"parameter_number": (1, "int64"), "parameter_shape_index": (2, "*int64")},
     "Donors": {"entries": (1, "*DonorEntry")},
     "Module": {
         "name": (1, "string"),
@@ -181,6 +186,8 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "stack_frame_index": (17, "StackFrameIndex"),
         "buffer_donor": (18, "Donors"),
     },
+    "BuildOptions": {"allow_spmd_sharding_propagation_to_output": (12, "*bool")},
+    "CompileOptions": {"executable_build_options": (3, "BuildOptions")},
     "Dump": {"hlo_module": (1, "bytes")},
     "ModuleConfig": {"entry_computation_layout": (1, "ProgramShape")},
     "ModuleWithConfig": {"hlo_module": (1, "bytes"), "config": (2, "ModuleConfig")},
@@ -216,6 +223,7 @@ def _message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"{_PACKAGE}.{name}"))
 
 
+CompileOptionsProto = _message_class("CompileOptions")
 DumpProto = _message_class("Dump")
 InstructionProto = _message_class("Instruction")
 LayoutProto = _message_class("Layout")

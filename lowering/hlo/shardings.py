@@ -1,6 +1,8 @@
 """Serialized `OpSharding`s. A tuple's sharding lists one for each of its arrays."""
 
-from lowering.hlo.schema import ShardingProto
+from collections.abc import Sequence
+
+from lowering.hlo.schema import ShardingProto, edited
 from lowering.hlo.shapes import Shape
 
 REPLICATED = b""
@@ -15,10 +17,14 @@ def leaf_shardings(sharding: bytes, shape: Shape) -> list[bytes]:
     return [sharding for _ in shape.leaves()]
 
 
-def extended(sharding: bytes, shape: Shape, count: int) -> bytes:
-    """The sharding of a tuple of what `shape` holds and `count` more, replicated, arrays."""
+def extended(sharding: bytes, shape: Shape, models: Sequence[int | None]) -> bytes:
+    """For a tuple of what `shape` holds, and more arrays: each like one of those, or replicated."""
     leaves = leaf_shardings(sharding, shape)[: len(list(shape.leaves()))]
-    return tuple_sharding(leaves + [REPLICATED] * count)
+    return tuple_sharding(leaves + [REPLICATED if n is None else leaves[n] for n in models])
+
+
+def without_notes(sharding: bytes) -> bytes:
+    return bytes(edited(ShardingProto.FromString(sharding), metadata=None).SerializeToString())
 
 
 def tuple_sharding(leaves: list[bytes]) -> bytes:

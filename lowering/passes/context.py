@@ -2,10 +2,12 @@
 
 import collections
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lowering.hlo.graph import Instruction
+from lowering.hlo.intervals import Range
 from lowering.hlo.module import Module
 from lowering.hlo.origins import Origin, origin_of
 from lowering.passes.rules import Rule
@@ -32,11 +34,25 @@ class Event(NamedTuple):
     detail: str
 
 
+class Cause(enum.Enum):
+    """Why a float64 loses digits."""
+
+    SINGLE = enum.auto()  # all of its type is computed in 32 bits
+    NO_PAIR_FORM = enum.auto()
+    INFINITE = enum.auto()
+
+
+class Loss(NamedTuple):
+    cause: Cause
+    op: str
+    origin: Origin
+
+
 class Mode(NamedTuple):
     """How the framework runs the program."""
 
     is_spmd: bool = False
-    is_eager: bool = False
+    has_several_processes: bool = False
 
 
 @dataclass
@@ -49,6 +65,14 @@ class Context:
     downcast: bool = True
     mode: Mode = field(default_factory=Mode)
     verifies: bool = False  # after every pass
+    # The values that some int64 arguments are expected to have, by number; the rest may have any.
+    # None keeps every array of the signature in one word, as `xla-ext narrow` does by default.
+    seen: Mapping[int, Range] | None = None
+
+    # What the passes find. The ranges are those that the result accepts, and gives.
+    argument_ranges: dict[int, Range] = field(default_factory=dict)
+    output_ranges: dict[int, Range] = field(default_factory=dict)
+    losses: list[Loss] = field(default_factory=list)
     events: collections.Counter[Event] = field(default_factory=collections.Counter)
     _origins: dict[bytes, Origin] = field(default_factory=dict)
 
@@ -67,3 +91,7 @@ class Context:
 
     def record(self, action: Action, instruction: Instruction, detail: str = "") -> None:
         self.events[Event(action, instruction.opcode, self.origin(instruction), detail)] += 1
+
+    def record_loss(self, cause: Cause, instruction: Instruction) -> None:
+        op = instruction.attributes.custom_call_target or instruction.opcode
+        self.losses.append(Loss(cause, op, self.origin(instruction)))

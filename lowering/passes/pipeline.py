@@ -6,14 +6,20 @@ from typing import NamedTuple
 from lowering.errors import LoweringError
 from lowering.hlo.module import Module
 from lowering.hlo.verifier import Verifier
-from lowering.passes.checks import bounds_check, collect_checks, float64_check, manual_regions
+from lowering.passes.checks import bounds_check, collect_checks, manual_regions
 from lowering.passes.context import Context
 from lowering.passes.cpu import collective_channels, cpu_forms, plain_reads, short_fusions
 from lowering.passes.legalize import decompose, fit_limits, stablehlo_output
-from lowering.passes.legalize.forms import in_range_writes
 from lowering.passes.legalize.limits import frequent_ids
-from lowering.passes.narrow import narrow_floats, narrow_integers, threefry, verify_narrowed
-from lowering.passes.prepare import inline_calls, report_wide_tensors
+from lowering.passes.narrow import (
+    float64_check,
+    float_pairs,
+    narrow_floats,
+    narrow_integers,
+    threefry,
+    verify_narrowed,
+)
+from lowering.passes.prepare import choose_ranges, inline_calls, report_wide_tensors
 from lowering.passes.rehearsal import rehearse
 from lowering.passes.rules import Rule, Situation
 from lowering.passes.sparse import compact_gradient, sparse_update
@@ -38,11 +44,13 @@ PASSES = (
     # Prepare. Every analysis is sharper once it sees through calls.
     Pass(inline_calls.run),
     Pass(report_wide_tensors.run),
+    Pass(choose_ranges.run, needs_downcast=True),
     # Checks are written on the program's own 64-bit values, and narrowed along with them.
     Pass(bounds_check.run, bounds_check.RULE),
     Pass(float64_check.run, float64_check.RULE, needs_downcast=True),
-    # Narrow. Threefry leaves 64-bit integers behind, and a float64's bits are read as integers.
+    # Narrow. Threefry and pairs are written with 64-bit integers, which may touch a float64.
     Pass(threefry.run, needs_downcast=True),
+    Pass(float_pairs.run, needs_downcast=True),
     Pass(narrow_integers.run, needs_downcast=True),
     Pass(narrow_floats.run, needs_downcast=True),
     # Sparse. These know only 32-bit ids, and must see a scatter before a limit casts it.
@@ -68,9 +76,10 @@ PASSES = (
 RULES = (
     *dict.fromkeys(each.rule for each in PASSES if each.rule),
     # These change how a pass works.
+    float_pairs.RULE,
     narrow_integers.OVERFLOW_CHECK,
     frequent_ids.RULE,
-    in_range_writes.RULE,
+    *decompose.RULES,
     stablehlo_output.TYPED_COMPARES,
 )
 

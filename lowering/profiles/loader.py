@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 _FOLDER = Path(__file__).parent
 _LARGEST_FILE = 2**20
-_FLAGS = ("has_64_bit_types", "skips_out_of_range_writes")
+_FLAGS = ("has_64_bit_types", "skips_out_of_range_writes", "has_ieee_float32")
 _KEYS = ("format", "name", "extends", "devices", *_FLAGS, "lifted", "limits", "lacks", "inexact")
 _GAP_KEYS = ("form", "reason", "source")
 _LIMIT_KEYS = [field.name for field in dataclasses.fields(Limit)]

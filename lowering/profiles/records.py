@@ -50,5 +50,6 @@ class Profile:
     devices: tuple[str, ...] = ()  # the values of PJRT_DEVICE that choose it
     has_64_bit_types: bool = True
     skips_out_of_range_writes: bool = True
+    has_ieee_float32: bool = True  # its sums and products are rounded to the nearest
     limits: tuple[Limit, ...] = ()
     gaps: tuple[Gap, ...] = ()

@@ -7,6 +7,7 @@ from bench.conformance import Outcome
 from bench.worker_process import Died, WorkerProcess
 
 
+@pytest.mark.slow
 def test_a_slice_of_op_db_keeps_what_stock_gets_right():
     cases = conformance.list_cases()[::17]
     stock, ours = (conformance.sweep(name, cases, samples=1) for name in ("stock", "xla-ext"))

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 from jax.extend import backend as jax_backend
 
+from bench import words
 from lowering.hlo import stablehlo
 from lowering.hlo.codec import read_module, write_module
 from lowering.hlo.dtypes import WIDE
@@ -11,8 +12,6 @@ from lowering.passes import pipeline
 from lowering.passes.context import Context
 from lowering.passes.rules import Situation
 from lowering.profiles import load_profile
-
-_NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 
 class Refused(Exception):
@@ -25,11 +24,13 @@ def hlo_of(function, *arguments, **jit_options):
     return read_module(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
 
 
-def context_for(module, backend="cpu", disable=()):
+def context_for(module, backend="cpu", disable=(), seen=None):
+    """With nothing `seen`, as `xla-ext narrow` runs by default."""
+    disable = {*disable, "float64_pairs"} if seen is None else disable
     profile = load_profile(backend)
     rules = pipeline.choose_rules(Situation(profile, downcast=True, on_cpu=True, disabled=disable))
     active = frozenset(name for name, is_on in rules.items() if is_on)
-    return Context(module, active, profile, verifies=True)
+    return Context(module, active, profile, verifies=True, seen=seen)
 
 
 def narrowed(module, **options):
@@ -56,25 +57,27 @@ def execute(module, *arguments):
     return compiled(module)(*arguments)
 
 
-def run_narrowed(original, *arguments, **options):
-    """The outputs, with 64-bit integers put together again."""
+def narrowed_function(original, **options):
+    """Takes and gives 64-bit arrays."""
     module = narrowed(original, **options)
-    arrays = [np.asarray(argument) for argument in arguments]
-    stored = [x.astype(_NARROW.get(x.dtype.name, x.dtype)) for x in arrays]
-    high_word_deltas = [
-        (arrays[n] - stored[n] >> 32).astype(stored[n].dtype) for n in module.extras.split_arguments
-    ]
-    outputs = execute(module, *stored, *high_word_deltas)
-    if module.extras.checks:
-        for failed, check in zip(outputs.pop(), module.extras.checks, strict=True):
-            if failed:
+    run, extras = compiled(module), module.extras
+
+    def function(*arguments):
+        outputs = run(*words.split(list(map(np.asarray, arguments)), extras.split_arguments))
+        for failed, check in zip(
+            outputs.pop() if extras.checks else [], extras.checks, strict=True
+        ):
+            if failed and check.output not in extras.split_outputs:
                 raise Refused(check.message)
-    for number in reversed(module.extras.split_outputs):
-        delta = outputs.pop()
-        outputs[number] = (delta.astype(delta.dtype.name.replace("32", "64")) << 32) + outputs[
-            number
-        ]
-    return outputs
+        for number in reversed(extras.split_outputs):
+            outputs[number] = words.joined(outputs[number], outputs.pop())
+        return outputs
+
+    return function
+
+
+def run_narrowed(original, *arguments, **options):
+    return narrowed_function(original, **options)(*arguments)
 
 
 def assert_exact(function, *arguments, **options):

@@ -12,12 +12,9 @@ import xla_ext
 from tests.support import ROOT, output_of, run_in_new_python, run_script
 from xla_ext._runtime.op_names import OpName
 
-REFUSES_WIDE_UPLOAD = """
+IS_NARROWED = """
 import torch
-try:
-    torch.tensor([2**40]).to("xla")
-except RuntimeError as error:
-    print("does not fit 32 bits" in str(error))
+print(torch.tensor(0.1, dtype=torch.float64).to("xla").item() != 0.1)
 """
 
 
@@ -36,7 +33,7 @@ def error_of(source, **settings):
 )
 def test_either_order_works_quietly_and_without_jax(opening):
     closing = "import os, sys; print('jax' in sys.modules, os.popen('echo $PJRT_DEVICE').read())"
-    result = run_in_new_python(opening + REFUSES_WIDE_UPLOAD + closing, XLA_EXT_DOWNCAST=1)
+    result = run_in_new_python(opening + IS_NARROWED + closing, XLA_EXT_DOWNCAST=1)
     assert output_of(result).split() == ["True", "False", "CPU"]
     assert "Warning" not in result.stderr
 
@@ -88,7 +85,7 @@ def test_a_failing_pass_is_an_error_and_the_program_is_not_compiled(tmp_path):
 
 
 def test_dump_has_each_program_before_and_after_with_its_report(tmp_path):
-    script = "import torch, xla_ext; (torch.tensor([1, 2]).to('xla') * 3).cpu()"
+    script = "import torch, xla_ext; (torch.tensor([1, 2**30]).to('xla') * 3).cpu()"
     output_of(run_script(script, XLA_EXT_DOWNCAST=1, XLA_EXT_DUMP=tmp_path / "new"))
     after, before, report = (path.read_text() for path in sorted((tmp_path / "new").iterdir()))
     assert "s64[2]" in before

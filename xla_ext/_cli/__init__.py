@@ -44,6 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     narrow.add_argument(
         "-o", dest="output", type=Path, metavar="OUT", help="default: standard output"
     )
+    narrow.add_argument(
+        "--wide", action="store_true", help="pass each 64-bit array as two, and lose nothing"
+    )
     command("doctor", "check the installation, the settings and the device")
     verify = command("verify", "compare each op with JAX on this device")
     verify.add_argument("ops", nargs="*", metavar="OP", help="only these ops")

@@ -14,8 +14,10 @@ from lowering.errors import LoweringError
 from lowering.hlo import files
 from lowering.hlo.codec import write_module
 from lowering.hlo.module import Module
+from lowering.hlo.signature import argument_leaves
 from lowering.passes.context import Mode
 from lowering.passes.legalize import stablehlo_output
+from lowering.passes.narrow import float_pairs, narrow_integers
 from lowering.passes.pipeline import run_passes
 from xla_ext._cli import terminal
 from xla_ext._runtime.configuration import Configuration, checked_configuration
@@ -23,15 +25,22 @@ from xla_ext._runtime.reports import as_report
 from xla_ext._runtime.settings import settings
 
 LARGEST_FILE = 256 * 2**20
+_SECONDS = {False: "multiple of 2**32", True: "remainder"}
 
 
 def main(options: argparse.Namespace) -> int:
-    configuration = checked_configuration(dataclasses.replace(settings(), downcast=True), device="")
+    chosen = settings()
+    # With one word for each array there is no place for a pair, and with two nothing can overflow.
+    unwanted = narrow_integers.OVERFLOW_CHECK if options.wide else float_pairs.RULE
+    chosen = dataclasses.replace(chosen, downcast=True, disable=chosen.disable | {unwanted.name})
+    configuration = checked_configuration(chosen, device="")
     original = _read(options.input)
     # jaxlib aborts on some malformed programs, so it gets a process of its own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
-            narrowed, report = process.submit(_narrow, original, configuration).result()
+            narrowed, report = process.submit(
+                _narrow, original, configuration, options.wide
+            ).result()
         except BrokenProcessPool:
             raise terminal.InputError(
                 f"{options.input}: XLA crashed on it; it is damaged"
@@ -53,10 +62,12 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _narrow(data: bytes, configuration: Configuration) -> tuple[bytes, dict[str, Any]]:
+def _narrow(
+    data: bytes, configuration: Configuration, is_wide: bool
+) -> tuple[bytes, dict[str, Any]]:
     try:
         file_format, original = files.read_file(data)
-        context = configuration.context_for(original, Mode())
+        context = configuration.context_for(original, Mode(), {} if is_wide else None)
         module = run_passes(context)
         written = files.write_file(
             file_format, write_module(module), data, **stablehlo_output.options(context)
@@ -73,7 +84,7 @@ def _narrow(data: bytes, configuration: Configuration) -> tuple[bytes, dict[str,
 
 def _changes(before: Module, after: Module) -> list[str]:
     def arrays(module: Module) -> dict[str, list[Any]]:
-        arguments = [leaf for x in module.entry.parameters for leaf in x.shape.leaves()]
+        arguments = argument_leaves(module.entry)
         return {"argument": arguments, "output": list(module.entry.root.shape.leaves())}
 
     extras, changes = after.extras, []
@@ -83,7 +94,8 @@ def _changes(before: Module, after: Module) -> list[str]:
         pairs = enumerate(zip(old, new, strict=False))
         changes += [f"{kind} {n}: {a} -> {b}" for n, (a, b) in pairs if a.dtype is not b.dtype]
         changes += [
-            f"{kind} {n} is new: {new[n]}, the multiple of 2**32 to add to {kind} {owner}"
+            f"{kind} {n} is new: {new[n]}, the {_SECONDS[new[n].dtype.is_float]} "
+            f"to add to {kind} {owner}"
             for n, owner in enumerate(split[kind], len(old))
         ]
     if extras.checks:

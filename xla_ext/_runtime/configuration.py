@@ -1,8 +1,10 @@
 """What the settings come to on a given device."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lowering import profiles
+from lowering.hlo.intervals import Range
 from lowering.hlo.module import Module
 from lowering.passes.context import Context, Mode
 from lowering.passes.pipeline import choose_rules
@@ -22,9 +24,11 @@ class Configuration:
     def needs_interposer(self) -> bool:
         return self.downcast or any(self.rules.values()) or self.settings.dump is not None
 
-    def context_for(self, module: Module, mode: Mode) -> Context:
+    def context_for(self, module: Module, mode: Mode, seen: Mapping[int, Range] | None) -> Context:
         active = frozenset(name for name, is_on in self.rules.items() if is_on)
-        return Context(module, active, self.profile, self.downcast, mode, self.settings.verifies)
+        return Context(
+            module, active, self.profile, self.downcast, mode, self.settings.verifies, seen
+        )
 
 
 def configure(settings: Settings, device: str) -> Configuration:

@@ -1,15 +1,15 @@
 """XLA_EXT_DUMP: each program before and after the passes, with its report."""
 
-import contextlib
+import collections
 import itertools
 import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from lowering.passes.context import Context
+from lowering.passes.context import Event
 from xla_ext._runtime.reports import as_report
 from xla_ext._runtime.settings import SettingError
 
@@ -26,18 +26,21 @@ def prepare(folder: Path) -> None:
         ) from None
 
 
-@contextlib.contextmanager
-def dumping(
-    folder: Path | None, before: bytes, context: Context, as_text: Callable[[bytes], str]
-) -> Iterator[Callable[[bytes], None]]:
-    """Dumps `before` at once, so that it is there if a pass fails. Call the result with `after`."""
-    if folder is None:
-        yield lambda _: None
-        return
-    stem = f"{os.getpid()}-{next(_numbers):04}"
-    _write(folder / f"{stem}.before.hlo", as_text(before))
-    yield lambda after: _write(folder / f"{stem}.after.hlo", as_text(after))
-    _write(folder / f"{stem}.report.json", json.dumps(as_report(context.events, 1), indent=2))
+class Dump:
+    """Writes `before` at once, so that it is there if a pass fails. The folder may be None."""
+
+    def __init__(self, folder: Path | None, before: bytes, as_text: Callable[[bytes], str]) -> None:
+        self._stem = folder and folder / f"{os.getpid()}-{next(_numbers):04}"
+        self._as_text = as_text
+        if self._stem:
+            _write(self._stem.with_suffix(".before.hlo"), as_text(before))
+
+    def finish(self, after: bytes, events: collections.Counter[Event]) -> None:
+        if self._stem:
+            _write(self._stem.with_suffix(".after.hlo"), self._as_text(after))
+            _write(
+                self._stem.with_suffix(".report.json"), json.dumps(as_report(events, 1), indent=2)
+            )
 
 
 def _write(path: Path, text: str) -> None:

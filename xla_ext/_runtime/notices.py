@@ -1,7 +1,12 @@
 """Warnings that are given once in a process."""
 
 import functools
+import traceback
 import warnings
+from collections.abc import Iterable
+
+from lowering.hlo.origins import user_line
+from lowering.passes.context import Cause, Loss
 
 FLOAT64 = (
     "xla-ext computes and stores float64 tensors as float32 on this device, so they keep about "
@@ -11,12 +16,54 @@ INFINITE = (
     "a finite float64 value is too large for float32, which xla-ext stores it as, and became "
     "infinite. Scale it down, or keep that work on the CPU."
 )
+TINY = (
+    "a float64 value is so small that a pair of float32, which xla-ext stores it as, loses some of "
+    "its digits. Scale it up, or keep that work on the CPU."
+)
+NO_PAIR_FORM = (
+    "xla-ext computes this op in float32, because it has no form for a pair of them, so its result "
+    "keeps about 7 digits. Run it on the CPU if it needs more."
+)
 SPARSE = (
     "XLA has no sparse tensors, so sparse=True gives a dense gradient; use an optimizer for dense "
     "gradients."
 )
 
+_MESSAGES = {Cause.SINGLE: FLOAT64, Cause.NO_PAIR_FORM: NO_PAIR_FORM, Cause.INFINITE: INFINITE}
+_given: set[tuple[str, str]] = set()
+
 
 @functools.cache
 def warn_once(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=2)
+
+
+def warn_of(losses: Iterable[Loss]) -> None:
+    """Once for each op with no form for pairs, and once for any other cause."""
+    for cause, op, origin in losses:
+        kind = op if cause is Cause.NO_PAIR_FORM else ""
+        named = f"{op} ({origin.op})" if origin.op else op
+        place = (
+            f"at {origin.line}" if origin.line else f"in the step that runs at {_current_line()}"
+        )
+        _warn(_MESSAGES[cause], kind, f"The op is {named}, {place}.")
+
+
+def warn_of_upload(message: str) -> None:
+    _warn(message, "", f"The op is a move to the device, at {_current_line()}.")
+
+
+def _current_line() -> str:
+    frames = (f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_stack(None))
+    return user_line(frames) or "an unknown line"
+
+
+def _warn(message: str, kind: str, place: str) -> None:
+    if (message, kind) in _given:
+        return
+    _given.add((message, kind))
+    # A filter that turns warnings into errors must not fail a compile, so it is only printed.
+    try:
+        warnings.warn(f"{message} {place}", UserWarning, stacklevel=1)
+    except Warning as warning:
+        traceback.print_exception(warning, limit=0)

@@ -9,8 +9,8 @@ def _torch_xla_body(test: str) -> str:
     return f"tuple(select({wins},0,2),select(EQ(0,2),minimum(1,3),select({wins},1,3)))"
 
 
-def _jax_body(test: str) -> str:
-    wins = f"or({test}(0,2),NE(0,0))"
+def _jax_body(test: str, tests_for_nan: bool) -> str:
+    wins = f"or({test}(0,2),NE(0,0))" if tests_for_nan else f"{test}(0,2)"
     return f"tuple(select({wins},0,2),select(or({wins},and(EQ(0,2),LT(1,3))),1,3))"
 
 
@@ -19,8 +19,8 @@ TORCH_XLA_ARGMAX = _torch_xla_body("GE")
 _SEARCHES = {
     TORCH_XLA_ARGMAX: "maximum",
     _torch_xla_body("LE"): "minimum",
-    _jax_body("GT"): "maximum",
-    _jax_body("LT"): "minimum",
+    **{_jax_body("GT", for_nan): "maximum" for for_nan in (False, True)},
+    **{_jax_body("LT", for_nan): "minimum" for for_nan in (False, True)},
 }
 _LONGEST_BODY = 16
 

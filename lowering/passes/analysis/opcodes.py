@@ -35,6 +35,8 @@ FOLDS = frozenset({"reduce", "reduce-window", "scatter"})
 SHARED_FOLDS = frozenset({"all-reduce", "reduce-scatter"})
 PRODUCTS = frozenset({"convolution", "dot"})
 BITWISE = frozenset({"and", "not", "or", "xor"})
+# Opcodes of our own. A pair of float32 is packed into a u64, with its leading part as the low word.
+PACK, LEADING, TRAILING = "pack-floats", "leading-float", "trailing-float"
 # The result's low word depends only on the data operands' low words.
 _MODULAR = MOVES | PRODUCTS | BITWISE | {"add", "multiply", "negate", "shift-left", "subtract"}
 
@@ -77,7 +79,7 @@ def is_modular(x: Instruction) -> bool:
         return x.dtype.is_integer and source.dtype.is_integer and source.dims == x.dims
     if x.opcode in FOLDS:
         return fold_opcode(x) in ("add", "and", "assign", "multiply", "or", "xor")
-    return x.opcode in _MODULAR and not is_kernel(x)
+    return x.opcode in (PACK, LEADING) or (x.opcode in _MODULAR and not is_kernel(x))
 
 
 def term_count(x: Instruction) -> int:

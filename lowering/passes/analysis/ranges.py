@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from lowering.hlo import build, literals
 from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS, DType
-from lowering.hlo.graph import Computation, Instruction, post_order
+from lowering.hlo.graph import Computation, Instruction, post_order, uniform_value
+from lowering.hlo.intervals import ELEMENTWISE, UNKNOWN, ZERO, Range
 from lowering.hlo.shapes import Shape
 from lowering.passes.analysis import opcodes
 from lowering.passes.analysis.extremes import extreme_sought
-from lowering.passes.analysis.intervals import ELEMENTWISE, UNKNOWN, ZERO, Range
 
 # A Range for an array (UNKNOWN unless it holds integers), a tuple of Bounds for a tuple.
 Bounds: TypeAlias = Any
@@ -25,6 +26,13 @@ class RangeAnalysis:
     def __init__(self) -> None:
         self._known: dict[tuple[Computation, Bounds], dict[Instruction, Bounds]] = {}
         self._loose: dict[Instruction, Bounds] = {}
+
+    @staticmethod
+    def knowing(entry: Computation, ranges: Mapping[int, Range]) -> RangeAnalysis:
+        """One whose `of_value` knows the ranges of some of the program's arguments."""
+        analysis = RangeAnalysis()
+        analysis._loose.update(zip(entry.parameters, argument_bounds(entry, ranges), strict=True))
+        return analysis
 
     def of(self, body: Computation, arguments: Sequence[Bounds]) -> dict[Instruction, Bounds]:
         key = (body, tuple(arguments))
@@ -39,14 +47,14 @@ class RangeAnalysis:
         return self._known[key]
 
     def of_value(self, value: Instruction) -> Bounds:
-        """For one instruction, knowing nothing of its computation's arguments."""
+        """For one instruction, with no look at how its computation is called."""
 
         def unknown_inputs(x: Instruction) -> Sequence[Instruction]:
             return () if x in self._loose or x.dtype.is_float else x.operands
 
         for x in post_order([value], unknown_inputs):
             if x.opcode == "parameter" or x.dtype.is_float:
-                self._loose[x] = unknown_bounds(x.shape)
+                self._loose.setdefault(x, unknown_bounds(x.shape))
             elif x not in self._loose:
                 operands = [self._loose[y] for y in x.operands]
                 self._loose[x] = _wrapped(self._result(x, operands), x.shape)
@@ -150,6 +158,8 @@ def _array(x: Instruction, operands: list[Range]) -> Range:
                 return operands[1] * Range(0, opcodes.term_count(x)) + operands[2]
             case "maximum" | "minimum":
                 return operands[1] | operands[2]
+    if opcode == opcodes.PACK and uniform_value(x.operands[1]) == 0:
+        return Range.of(DType.U32)
     if opcode == "rng":
         return operands[0] | operands[1]
     return UNKNOWN
@@ -222,6 +232,24 @@ def _widened(before: Bounds, after: Bounds, shape: Shape) -> Bounds:
 
 def _hull(a: Bounds, b: Bounds) -> Bounds:
     return tuple(map(_hull, a, b)) if isinstance(a, tuple) else a | b
+
+
+def argument_bounds(entry: Computation, ranges: Mapping[int, Range]) -> list[Bounds]:
+    """Each parameter's bounds. `ranges` has those of some arguments, by their numbers."""
+    numbers = itertools.count()
+
+    def bounds(shape: Shape) -> Bounds:
+        if shape.is_tuple:
+            return tuple(map(bounds, shape.elements))
+        return _wrapped(ranges.get(next(numbers), UNKNOWN), shape)
+
+    return [bounds(x.shape) for x in entry.parameters]
+
+
+def leaf_bounds(bounds: Bounds) -> list[Range]:
+    return (
+        [x for part in bounds for x in leaf_bounds(part)] if isinstance(bounds, tuple) else [bounds]
+    )
 
 
 def unknown_bounds(shape: Shape) -> Bounds:

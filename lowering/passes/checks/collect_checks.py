@@ -34,7 +34,7 @@ def run(module: Module, context: Context) -> Module:
     failed = build.stack(list(failures.values()))
     status = build.select(failed, full(failed.dims, FAILED, S32), 0)
     extras = dataclasses.replace(module.extras, checks=tuple(failures))
-    return signature.with_more_outputs(Module(entry, module.header, extras), [status])
+    return signature.with_more_outputs(Module(entry, module.header, extras), [status], [None])
 
 
 def _check_of(guard: Instruction) -> Check:

@@ -12,7 +12,7 @@ GUARD = "guard"
 def guarded(
     value: Instruction, failed: Instruction, message: str, output: int | None = None
 ) -> Instruction:
-    """`value`, with an error if any of `failed` is true. `output` is then unreadable."""
+    """`value`, with a check that fails if any of `failed` is true. `output` is as in `Check`."""
     return build.make(
         GUARD,
         value.shape,

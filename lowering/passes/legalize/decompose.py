@@ -29,6 +29,8 @@ from lowering.passes.legalize.forms import (  # noqa: F401 (each registers its d
 )
 from lowering.passes.legalize.forms.registry import DECOMPOSITIONS, Facts
 
+# Each switches a decomposition that no profile's gap names.
+RULES = (in_range_writes.RULE, windows.LONG_WINDOWS)
 # Their callees work on arrays. Any other's is a scalar recipe that the backend only recognises.
 _CONTROL_FLOW = frozenset({"call", "conditional", "while"})
 _DEEPEST = 100
@@ -36,9 +38,10 @@ _DEEPEST = 100
 
 def run(module: Module, context: Context) -> Module:
     is_lacking = {gap.form: not gap.is_inexact for gap in context.profile.gaps}
-    is_lacking[in_range_writes.RULE.name] = True
+    is_lacking |= {rule.name: True for rule in RULES}
     active = {form: lacks for form, lacks in is_lacking.items() if form in context.rules}
-    if not active:
+    wanted = {opcode for opcode, entries in DECOMPOSITIONS.items() if active.keys() & dict(entries)}
+    if not any(x.opcode in wanted for x in module.instructions()):
         return module
     legalizer = _Legalizer(module, context, active)
     return dataclasses.replace(module, entry=legalizer.computation(module.entry))
@@ -46,7 +49,8 @@ def run(module: Module, context: Context) -> Module:
 
 class _Legalizer:
     def __init__(self, module: Module, context: Context, is_lacking: dict[str, bool]) -> None:
-        shared = Facts(False, RangeAnalysis(), _first_unread(module), set())
+        ranges = RangeAnalysis.knowing(module.entry, context.argument_ranges)
+        shared = Facts(False, ranges, _first_unread(module), set())
         self._facts = {
             form: dataclasses.replace(shared, is_lacking=lacks)
             for form, lacks in is_lacking.items()
@@ -88,7 +92,7 @@ class _Legalizer:
 
     def _decomposed(self, x: Instruction) -> Instruction | None:
         for form, decomposition in DECOMPOSITIONS.get(x.opcode, ()):
-            if form not in self._facts or not _is_ordinary(x):
+            if form not in self._facts or not _is_ordinary(x, form):
                 continue
             if (replacement := decomposition(x, self._facts[form])) is not None:
                 self._context.record(Action.CAST, x, form)
@@ -102,10 +106,13 @@ class _Legalizer:
         return replaced(kept, forwarded_element)
 
 
-def _is_ordinary(x: Instruction) -> bool:
-    """Decompositions are written for static shapes and for types of at most 32 bits."""
-    leaves = (leaf for y in (x, *x.operands) for leaf in y.shape.leaves())
-    return not any(leaf.dynamic or leaf.dtype in WIDE for leaf in leaves)
+def _is_ordinary(x: Instruction, form: str) -> bool:
+    """Decompositions are written for static shapes, and most for types of at most 32 bits."""
+    leaves = [leaf for y in (x, *x.operands) for leaf in y.shape.leaves()]
+    is_narrow = not any(leaf.dtype in WIDE for leaf in leaves)
+    return not any(leaf.dynamic for leaf in leaves) and (
+        is_narrow or form == windows.LONG_WINDOWS.name
+    )
 
 
 def _first_unread(module: Module) -> set[Instruction]:

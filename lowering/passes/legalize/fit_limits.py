@@ -18,7 +18,7 @@ _LOSSLESS = {(BF16, F32), (F16, F32)}
 
 def run(module: Module, context: Context) -> Module:
     limits = [limit for limit in context.profile.limits if limit.name in context.rules]
-    integers = IntegerWorkarounds(context)
+    integers = IntegerWorkarounds(module, context)
 
     def replacement(x: Instruction) -> Instruction | None:
         if x.opcode == "convert":

@@ -1,17 +1,31 @@
-"""Narrows f64 to f32 and c128 to c64."""
+"""Narrows c128 to c64, and to f32 any f64 that is not computed in pairs."""
+
+import itertools
 
 import numpy as np
 
 from lowering.hlo import literals
 from lowering.hlo.dtypes import NARROWED, WIDE_FLOATS
-from lowering.hlo.graph import Instruction
+from lowering.hlo.graph import Instruction, skip_through
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import inherit_annotations, rewrite_module
 from lowering.hlo.shapes import Shape, decode_shape, encode_shape
 from lowering.passes.analysis.custom_calls import require_any_width
-from lowering.passes.context import Action, Context
+from lowering.passes.context import Action, Cause, Context
 
 _F32, _F64 = np.finfo(np.float32), np.finfo(np.float64)
+
+
+# Python scalars come as float64, and only these touch them on their way to a float32 tensor.
+_PASSING = (
+    "broadcast",
+    "constant",
+    "convert",
+    "get-tuple-element",
+    "parameter",
+    "reshape",
+    "tuple",
+)
 
 
 def run(module: Module, context: Context) -> Module:
@@ -24,7 +38,9 @@ def run(module: Module, context: Context) -> Module:
             return None
         context.record(Action.DEMOTED, x)
         if x.opcode == "constant":
-            return _constant(x, context)
+            shape, values = literals.decode_literal(x.attributes.literal)
+            literal = literals.encode_literal(_narrowed(shape), as_float32(values, x, context))
+            return x.replace(shape=_narrowed(x.shape), literal=literal)
         return x.replace(shape=_narrowed(x.shape))
 
     require_any_width(module, WIDE_FLOATS)
@@ -47,14 +63,22 @@ def _custom_call(x: Instruction) -> Instruction | None:
     return x.replace(shape=_narrowed(x.shape), operand_shapes_with_layout=layouts)
 
 
-def _constant(x: Instruction, context: Context) -> Instruction:
-    shape, values = literals.decode_literal(x.attributes.literal)
+def as_float32(values: literals.Values, constant: Instruction, context: Context) -> literals.Values:
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
     # finfo's extremes mean "the largest" and "the smallest", so they become float32's.
     for wide_limit, limit in ((_F64.max, _F32.max), (_F64.tiny, _F32.tiny)):
         narrow = np.where(abs(values) == wide_limit, np.copysign(limit, narrow), narrow)
     if (np.isinf(narrow) & np.isfinite(values)).any():
-        context.record(Action.OVERFLOWED, x)
-    literal = literals.encode_literal(_narrowed(shape), narrow)
-    return x.replace(shape=_narrowed(x.shape), literal=literal)
+        context.record(Action.OVERFLOWED, constant)
+        context.record_loss(Cause.INFINITE, constant)
+    return narrow.astype(np.float32)
+
+
+def record_first_loss(module: Module, context: Context) -> None:
+    """For a program whose float64 is not computed in pairs."""
+    wide = [x for x in module.instructions() if x.shape.holds(WIDE_FLOATS)]
+    computed = [x for x in wide if x.opcode not in _PASSING]
+    arrays = (x for x in wide if skip_through(x, "broadcast", "reshape").dims)
+    for x in itertools.islice(itertools.chain(computed, arrays), 1):
+        context.record_loss(Cause.SINGLE, x)

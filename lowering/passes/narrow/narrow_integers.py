@@ -1,136 +1,150 @@
-"""Narrows the entry computation's integers, and fixes how 64-bit ones are stored.
+"""Narrows the entry computation's integers, and fixes how 64-bit values cross its signature.
 
-An array is stored in 32 bits, so one that is not proven to fit gets a check. A scalar is split:
-its high-word delta is an extra argument or output, since seeds and sentinels need all 64 bits. In
-eager mode every intermediate value is stored, so arrays are split as well.
+Each is one 32-bit array, and if it may need more, a *second* one follows the program's own: an
+integer's high-word delta, or a float64's trailing part. Where `context.seen` is None only scalars
+have one, and an array that does not fit is an error.
 """
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Iterator
 
 from lowering.hlo import build, shardings, signature
-from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS
+from lowering.hlo.dtypes import F32, F64, U32, WIDE_INTEGERS
 from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.intervals import Range
 from lowering.hlo.module import Extras, Module
+from lowering.hlo.rewrite import sharded
 from lowering.hlo.schema import edited
-from lowering.hlo.shapes import Shape, tuple_shape
+from lowering.hlo.shapes import Shape
 from lowering.passes.analysis import opcodes
 from lowering.passes.analysis.custom_calls import require_any_width
-from lowering.passes.analysis.intervals import Range
-from lowering.passes.analysis.ranges import Bounds, unknown_bounds
+from lowering.passes.analysis.ranges import Bounds, argument_bounds, leaf_bounds
 from lowering.passes.checks.guards import guarded
 from lowering.passes.context import Action, Context
 from lowering.passes.narrow.integers.narrower import Narrower
+from lowering.passes.narrow.integers.plan import plan
 from lowering.passes.narrow.integers.values import Value, low_word, narrowed
 from lowering.passes.narrow.integers.words import Pair
 from lowering.passes.rules import WITH_DOWNCAST, Rule
 
 OVERFLOW_CHECK = Rule(
-    "overflow_check", "raises for a stored int64 that does not fit 32 bits", WITH_DOWNCAST
+    "overflow_check",
+    "sees whether a stored int64 fits 32 bits, so that later steps can take it as one word",
+    WITH_DOWNCAST,
 )
 
 # These hand on an operand's values, so an overflow is the doing of something before them.
 _BLAMELESS = opcodes.MOVES | {"clamp", "get-tuple-element", "maximum", "minimum", "sort", "tuple"}
-_SOURCES = {"parameter": "a Python scalar or 0-d tensor", "constant": "a constant"}
-
-_IsSplit: TypeAlias = Callable[[Shape], bool]
+_SOURCES = {"parameter": "an argument", "constant": "a constant"}
 
 
 def run(module: Module, context: Context) -> Module:
     require_any_width(module, WIDE_INTEGERS)
     entry, narrower = module.entry, Narrower(context)
+    inputs = _Arguments(entry, context)
+    bounds = narrower.analysis.of(entry, inputs.bounds)
+    split = inputs.split(bounds)
+    parameters, arguments = inputs.loaded(split)
+    result, effects = narrower.body(entry, arguments, inputs.bounds)
 
-    def is_split(leaf: Shape) -> bool:
-        return leaf.dtype in WIDE_INTEGERS and (not leaf.dims or context.mode.is_eager)
-
-    parameters, arguments = _arguments(entry, is_split)
-    bounds = [_stored_bounds(parameter.shape, is_split) for parameter in entry.parameters]
-    result, effects = narrower.body(entry, arguments, bounds)
-
-    outputs = _Outputs(context, narrower.analysis.of(entry, bounds), is_split)
+    outputs = _Outputs(context, bounds)
     root = outputs.stored(result, entry.root, entry.root.shape)
     if root.shape.is_tuple and entry.root.shape.holds(WIDE_INTEGERS):
         root = root.annotated(entry.root.metadata, entry.root.sharding)
+    elif entry.root.sharding is not None:
+        root = sharded(root, entry.root.sharding)
+    context.output_ranges.update(enumerate(leaf_bounds(bounds[entry.root])))
 
-    leaves = [leaf for parameter in entry.parameters for leaf in parameter.shape.leaves()]
-    split_arguments = tuple(number for number, leaf in enumerate(leaves) if is_split(leaf))
     header = edited(module.header)
     if given := header.spmd_parameters_shardings:
         if signature.is_tupled(entry):
-            given[0] = shardings.extended(given[0], entry.parameters[0].shape, len(split_arguments))
+            given[0] = shardings.extended(given[0], entry.parameters[0].shape, split)
         else:
-            given.extend([shardings.REPLICATED] * len(split_arguments))
-    extras = Extras(split_arguments, tuple(outputs.high_word_deltas))
-    result_module = Module(Computation(entry.name, parameters, root, effects), header, extras)
-    return signature.with_more_outputs(result_module, list(outputs.high_word_deltas.values()))
+            given.extend([given[number] for number in split])
+    extras = Extras(tuple(split), tuple(outputs.seconds))
+    narrow = Module(Computation(entry.name, parameters, root, effects), header, extras)
+    return signature.with_more_outputs(narrow, [*outputs.seconds.values()], extras.split_outputs)
 
 
-def _stored_bounds(shape: Shape, is_split: _IsSplit) -> Bounds:
-    if shape.is_tuple:
-        return tuple(_stored_bounds(element, is_split) for element in shape.elements)
-    if shape.dtype in WIDE_INTEGERS and not is_split(shape):
-        return Range.of(NARROWED[shape.dtype])
-    return unknown_bounds(shape)
+class _Arguments:
+    def __init__(self, entry: Computation, context: Context) -> None:
+        self._entry, self._is_any_split = entry, context.seen is not None
+        self._leaves = signature.argument_leaves(entry)
+        originals = enumerate(signature.argument_leaves(context.original.entry))
+        self._floats = {
+            n for n, x in originals if x.dtype is F64 and self._leaves[n].dtype is not F64
+        }
+        singles = dict.fromkeys(() if self._is_any_split else self._floats, Range.of(U32))
+        self.bounds = argument_bounds(entry, context.argument_ranges | singles)
 
+    def split(self, bounds: dict[Instruction, Bounds]) -> list[int]:
+        """The arguments that come with a second array."""
+        ranges = zip(self._leaves, leaf_bounds(tuple(self.bounds)), strict=True)
+        wide = [
+            n for n, (x, r) in enumerate(ranges) if x.dtype in WIDE_INTEGERS and not r.fits(x.dtype)
+        ]
+        if not (wide and self._is_any_split):
+            return wide
+        read_whole = plan(self._entry, bounds).read_whole
+        readers = signature.argument_readers(self._entry)
+        return [number for number in wide if not read_whole.isdisjoint(readers[number])]
 
-def _arguments(
-    entry: Computation, is_split: _IsSplit
-) -> tuple[tuple[Instruction, ...], list[Value]]:
-    """The new parameters, and what stands for each old one."""
-    kept = [x.replace(shape=narrowed(x.shape)) for x in entry.parameters]
-    leaves = (leaf for x in entry.parameters for leaf in x.shape.leaves())
-    extra_shapes = [narrowed(leaf) for leaf in leaves if is_split(leaf)]
-    if signature.is_tupled(entry) and extra_shapes:
-        (old,) = kept
-        shape = tuple_shape([*old.shape.elements, *extra_shapes])
-        longer = old.replace(shape=shape, parameter_replication=None)
-        if old.sharding is not None:
-            sharding = shardings.extended(old.sharding, old.shape, len(extra_shapes))
-            longer = longer.annotated(old.metadata, sharding)
-        parameters = kept = [longer]
-        high_word_deltas = build.elements(longer)[len(old.shape.elements) :]
-    else:
-        high_word_deltas = [build.parameter(len(kept) + n, s) for n, s in enumerate(extra_shapes)]
-        if any(x.sharding is not None for x in kept):
-            high_word_deltas = [x.annotated(b"", shardings.REPLICATED) for x in high_word_deltas]
-        parameters = kept + high_word_deltas
-    unused = iter(high_word_deltas)
+    def loaded(self, split: list[int]) -> tuple[tuple[Instruction, ...], list[Value]]:
+        """The new parameters, and what stands for each old one."""
+        stored = [
+            leaf.with_dtype(F32) if number in self._floats else narrowed(leaf)
+            for number, leaf in enumerate(self._leaves)
+        ]
+        parameters, arrays = signature.with_other_arguments(self._entry, stored, split)
+        seconds = dict(zip(split, arrays[len(stored) :], strict=True))
+        numbers = itertools.count()
 
-    def loaded(stored: Instruction, shape: Shape) -> Value:
-        if shape.is_tuple and shape.holds(WIDE_INTEGERS):
-            return tuple(loaded(build.element(stored, i), s) for i, s in enumerate(shape.elements))
-        if not is_split(shape):
-            return stored
-        short = Pair.extending(stored)
-        return Pair(short.high + next(unused), short.low)
+        def value(shape: Shape) -> Value:
+            if shape.is_tuple:
+                parts = tuple(map(value, shape.elements))
+                return parts if shape.holds(WIDE_INTEGERS) else build.make_tuple(parts)
+            number = next(numbers)
+            first, second = arrays[number], seconds.get(number)
+            if number in self._floats:
+                low = build.bitcast(first, U32)
+                return low if second is None else Pair(build.bitcast(second, U32), low)
+            return first if second is None else Pair.from_delta(first, second)
 
-    return tuple(parameters), list(map(loaded, kept, (x.shape for x in entry.parameters)))
+        return parameters, [value(x.shape) for x in self._entry.parameters]
 
 
 @dataclasses.dataclass
 class _Outputs:
     context: Context
     bounds: dict[Instruction, Bounds]
-    is_split: _IsSplit
-    high_word_deltas: dict[int, Instruction] = dataclasses.field(default_factory=dict)
-    _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    seconds: dict[int, Instruction] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._originals: Iterator[tuple[int, Shape]] = enumerate(
+            self.context.original.entry.root.shape.leaves()
+        )
 
     def stored(self, value: Value, source: Instruction, shape: Shape) -> Instruction:
         """`value`, which has `shape` and is `source` or a part of it, as it leaves."""
         if isinstance(value, tuple):
             sources = source.operands if source.opcode == "tuple" else [source] * len(value)
             return build.make_tuple(map(self.stored, value, sources, shape.elements))
-        numbers = [next(self._numbers) for _ in shape.leaves()]
+        originals = [next(self._originals) for _ in shape.leaves()]
         word: Instruction = low_word(value)
+        if shape.dtype not in WIDE_INTEGERS:
+            return word
+        ((number, original),), may_split = originals, self.context.seen is not None
+        if original.dtype is F64:
+            if may_split and isinstance(value, Pair):
+                self.seconds[number] = build.bitcast(value.high, F32)
+            return build.bitcast(word, F32)
         if not isinstance(value, Pair):
             return word
-        if self.is_split(shape):
-            self.high_word_deltas[numbers[0]] = value.high_word_delta()
-        # A split array is checked too, for the later program that takes only its low word.
+        if may_split or not shape.dims:
+            self.seconds[number] = value.high_word_delta()
         if shape.dims and self.context.is_on(OVERFLOW_CHECK):
-            return guarded(word, value.overflows(), self._complaint(source, shape), numbers[0])
+            return guarded(word, value.overflows(), self._complaint(source, shape), number)
         return word
 
     def _complaint(self, source: Instruction, shape: Shape) -> str:

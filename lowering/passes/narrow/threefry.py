@@ -15,11 +15,11 @@ from lowering.hlo.module import Module
 from lowering.hlo.rewrite import forwarded_element, inherit_annotations, rewrite_module
 from lowering.hlo.shapes import Shape
 from lowering.passes.context import Context
+from lowering.passes.narrow import float_pairs
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 _KEY_INJECTIONS = 5
-_F32_PRECISION = 24
 
 
 def run(module: Module, context: Context) -> Module:
@@ -31,7 +31,7 @@ def run(module: Module, context: Context) -> Module:
             draws.add(bits)
             return inherit_annotations(x, build.make_tuple([state, bits]))
         if x.opcode == "convert" and x.dtype is F64:
-            return _keep_below_one(x, draws)
+            return _keep_below_one(x, draws, 48 if context.is_on(float_pairs.RULE) else 24)
         return forwarded_element(x)
 
     return rewrite_module(module, replacement)
@@ -50,13 +50,15 @@ def _generate(state: Instruction, shape: Shape) -> tuple[Instruction, Instructio
     return advanced, build.bitcast(bits, shape.dtype)
 
 
-def _keep_below_one(convert: Instruction, draws: set[Instruction]) -> Instruction | None:
-    """A uniform float64 is `bits >> 12`, scaled. Rounding that to f32 could give 1.0."""
+def _keep_below_one(
+    convert: Instruction, draws: set[Instruction], digits: int
+) -> Instruction | None:
+    """A uniform float64 is `bits >> 12`, scaled. Rounding that to fewer digits could give 1.0."""
     mantissa = convert.operands[0]
     if mantissa.opcode != "shift-right-logical" or mantissa.operands[0] not in draws:
         return None
     bits, amount = mantissa.operands
-    leading = bits & (2**64 - 2 ** (64 - _F32_PRECISION))
+    leading = bits & (2**64 - 2 ** (64 - digits))
     return convert.replace(operands=[mantissa.replace(operands=[leading, amount])])
 
 

@@ -1,6 +1,6 @@
 """Flattens calls and tuples, so that later passes see a step's whole data flow."""
 
-from lowering.hlo.dtypes import WIDE_INTEGERS
+from lowering.hlo.dtypes import F64, WIDE
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import (
@@ -28,13 +28,13 @@ def _flatten(x: Instruction) -> Instruction | None:
 def _is_kernel(x: Instruction) -> bool:
     """Whether a backend may run `x` with a kernel of its own, which is exact in 32 bits."""
     if x.opcode == "fusion":
-        return not any(inner.shape.holds(WIDE_INTEGERS) for inner in x.called[0].instructions)
+        return not any(inner.shape.holds(WIDE) for inner in x.called[0].instructions)
     indices = composite_indices(x)
     if indices is None:
-        is_narrow = not any(value.shape.holds(WIDE_INTEGERS) for value in (x, *x.operands))
+        is_narrow = not any(value.shape.holds(WIDE) for value in (x, *x.operands))
         return bool(x.attributes.is_composite) and is_narrow
     # Those that only compare, such as top-k, do it in floats.
-    return bool(indices) or not x.operands[0].dtype.is_integer
+    return x.operands[0].dtype is not F64 and (bool(indices) or not x.operands[0].dtype.is_integer)
 
 
 def _inline(call: Instruction) -> Instruction:

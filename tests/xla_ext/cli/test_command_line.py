@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from bench import words
 from lowering.hlo import build, files, stablehlo
 from lowering.hlo.codec import write_module
 from lowering.hlo.dtypes import S64, WIDE
@@ -15,7 +16,7 @@ from lowering.hlo.module import Module
 from lowering.hlo.schema import DumpProto
 from lowering.hlo.shapes import Shape
 from tests import support
-from tests.lowering.programs import execute
+from tests.lowering.programs import execute, hlo_of
 from tests.support import output_of
 from xla_ext._runtime import reports
 
@@ -70,7 +71,9 @@ if sys.argv[1] != "child":
 """
 
 
-@pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]])
+@pytest.mark.parametrize(
+    "program", [["train.py"], pytest.param(["-m", "train"], marks=pytest.mark.slow)]
+)
 def test_run_keeps_arguments_and_status_and_covers_children(tmp_path, program):
     (tmp_path / "train.py").write_text(UNEDITED)
     (tmp_path / "own.toml").write_text('format = 1\nextends = "neuron"')
@@ -83,7 +86,7 @@ AUDITED = """import torch, torch_xla, torch.nn.functional as F
 table = torch.ones(10, 4).to("xla")
 ids = torch.tensor([1, 2], dtype=torch.{dtype}).to("xla")
 rows = F.dropout(F.embedding(ids * 1000003 % 7, table), 0.1)
-print((rows > 0.7).sum(dtype=torch.int32).item() > 0)
+print((rows.double().erf() > 0.7).sum(dtype=torch.int32).item() > 0)
 torch.special.bessel_j0(table)
 """
 
@@ -96,7 +99,7 @@ def test_audit_gives_lines_ops_and_what_happened(tmp_path):
         r"train.py:3 .*64-bit tensor",
         r"train.py:4 +aten::mul .*two-word",
         r"train.py:4 +xla_ext::embedding .*cast \(embedding_bf16\).*checked.*narrowed",
-        r"train.py:5 +aten::gt .*demoted from f64",
+        r"train.py:5 +aten::erf .*demoted from f64",
         r"train.py:6 +aten::special_bessel_j0.* 1 fell back to the CPU",
     ):
         assert re.search(row, result.stdout), result.stdout
@@ -104,9 +107,10 @@ def test_audit_gives_lines_ops_and_what_happened(tmp_path):
 
 
 def test_strict_audit_does_not_blame_a_script_for_seeds_and_python_scalars(tmp_path):
-    (tmp_path / "train.py").write_text(AUDITED.format(dtype="int32"))
+    script = AUDITED.format(dtype="int32").replace(".double()", "")
+    (tmp_path / "train.py").write_text(script + "table.masked_fill(table > 0.7, 0.1).cpu()")
     report = json.loads(output_of(xla_ext("audit", "--strict", "--json", "train.py", cwd=tmp_path)))
-    assert {"two-word", "demoted from f64"} <= {row["action"] for row in report["events"]}
+    assert "two-word" in {row["action"] for row in report["events"]}
 
 
 def test_a_report_of_the_first_release_opens_whole():
@@ -146,6 +150,18 @@ def test_narrow_writes_the_form_that_it_read_without_torch(tmp_path, form):
     hashed, _, failed = execute(module, x, np.int32(5), np.int32(1))
     assert hashed.tolist() == [n * (2**32 + 5) % 1009 + n for n in range(40)]
     assert not failed.any()
+
+
+def test_narrow_wide_loses_nothing(tmp_path):
+    ids, times = np.array([2**62 + 5, -3]), np.array([1_731_000_000.25, 0.5])
+    (tmp_path / "in").write_bytes(write_module(hlo_of(lambda i, t: (i * 3, t + 1), ids, times)))
+    changes = output_of(xla_ext("narrow", "--wide", "in", "-o", "out", cwd=tmp_path))
+    assert "argument 2 is new: s32[2], the multiple of 2**32 to add to argument 0" in changes
+    assert "output 3 is new: f32[2], the remainder to add to output 1" in changes
+    module = files.read_file((tmp_path / "out").read_bytes())[1]
+    outputs = execute(module, *words.split([ids, times], [0, 1]))
+    assert words.joined(*outputs[::2]).tolist() == (ids * 3).tolist()
+    assert words.joined(*outputs[1::2]).tolist() == [1_731_000_001.25, 1.5]
 
 
 def test_narrow_takes_xla_s_dumps_as_they_come(tmp_path):

@@ -17,6 +17,10 @@ INT64 = torch.iinfo(torch.int64)
     [
         torch.tensor([-(2**31), 2**31 - 1, 0]),
         torch.tensor([2**32 - 1, 0], dtype=torch.uint64),
+        torch.tensor([2**64 - 1, 2**63, 2**32, 0], dtype=torch.uint64),
+        torch.tensor(2**64 - 3, dtype=torch.uint64),
+        torch.tensor(-1 - 2**-45, dtype=torch.float64),
+        torch.tensor([2**40 + 0.25, -0.0, 1 - 2**-47], dtype=torch.float64),
         torch.arange(24).reshape(2, 3, 4).permute(2, 0, 1)[::2],
         torch.arange(3).expand(2, 3),
         torch.empty(0, 3, dtype=torch.int64),
@@ -27,7 +31,6 @@ INT64 = torch.iinfo(torch.int64)
     ],
     ids=lambda tensor: f"{tensor.dtype}{list(tensor.shape)}",
 )
-@pytest.mark.filterwarnings("ignore:xla-ext computes and stores float64")
 def test_a_tensor_keeps_its_dtype_and_values(device, tensor):
     moved = tensor.to(device)
     computed = torch.where(torch.tensor(True).to(device), moved, moved)
@@ -44,14 +47,11 @@ def test_complex128(device):
 
 
 @pytest.mark.parametrize("value", [2**31, -(2**31) - 1, INT64.min, INT64.max])
-def test_an_upload_that_does_not_fit_is_refused_and_nothing_is_lost(device, value):
-    pending = torch.tensor([1, 2]).to(device) * 3
+def test_one_wide_value_among_many_small_ones_survives(device, value):
     values = torch.zeros(5, 1000, dtype=torch.int64)
     values[3, 777] = value
-    with pytest.raises(RuntimeError, match=f"value {value} .*does not fit 32 bits.*into range"):
-        values.to(device)
-    torch_xla.sync()
-    assert pending.tolist() == [3, 6]
+    moved = values.to(device)
+    support.assert_same((moved, moved >> 1), (values, values >> 1))
 
 
 def test_a_wide_scalar_survives_steps(device):
@@ -109,6 +109,7 @@ def many_arguments():
     vectors = [torch.tensor([n, -n]).to(device) for n in range(2, 8)]
     scalar = torch.tensor(2**40).to(device)
     vectors[0] += 1
+    vectors[1] = torch.tensor([3 + 2**50, -3]).to(device)
     results = (sum(vectors) * scalar >> 40, scalar + 3)
     torch_xla.sync()
     return support.to_cpu(results)

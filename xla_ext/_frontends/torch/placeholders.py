@@ -1,4 +1,4 @@
-"""torch_xla's `while_loop` traces with uninitialised tensors, whose upload we would refuse."""
+"""torch_xla's `while_loop` traces with uninitialised tensors, whose junk could raise a warning."""
 
 import functools
 from typing import Any

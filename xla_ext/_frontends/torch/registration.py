@@ -69,8 +69,7 @@ def _prepare(configuration: Configuration) -> None:
 
 def _current_mode() -> Mode:
     is_spmd = torch_xla.runtime.is_spmd()
-    # Under SPMD nothing would make an array and its high-word delta shard alike.
-    return Mode(is_spmd, torch_xla.experimental.is_eager_mode() and not is_spmd)
+    return Mode(is_spmd, is_spmd and torch_xla.runtime.process_count() > 1)
 
 
 def _hlo_as_text(module: bytes) -> str:

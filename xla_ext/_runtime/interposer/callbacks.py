@@ -1,25 +1,27 @@
-"""Answers the C library's calls. The structures mirror src/interposer.h."""
+"""Answers the C library's calls in this process. The structures mirror src/interposer.h."""
 
 import contextlib
 import ctypes
-import functools
 import os
+import pickle
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-from lowering.errors import LoweringError
-from xla_ext._runtime import notices
+from lowering.passes.narrow import float_pairs
+from xla_ext._runtime import notices, reports
 from xla_ext._runtime.configuration import Configuration
+from xla_ext._runtime.dump import Dump
 from xla_ext._runtime.frontend import Frontend
-from xla_ext._runtime.interposer import compiler, executable_cache, library
+from xla_ext._runtime.interposer import answers, compiler, helper, library
+from xla_ext._runtime.interposer.answers import Answer, Question
+from xla_ext._runtime.interposer.executable_cache import current_cache
 
 # Numbered as Notice in the header.
-_NOTICES = {1: notices.FLOAT64, 2: notices.INFINITE}
+_NOTICES = {1: notices.FLOAT64, 2: notices.INFINITE, 4: notices.TINY}
 
 
 class _Bytes(ctypes.Structure):
@@ -32,58 +34,49 @@ class _Bytes(ctypes.Structure):
         library.loaded().xla_ext_fill(ctypes.byref(self), data, c_size_t(len(data)))
 
 
-class _Program(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("extension_start", c_void_p),
-        ("code", _Bytes),
-        ("format", _Bytes),
-    )
+class _Request(ctypes.Structure):
+    _fields_ = (("question", ctypes.c_uint64), ("parts", _Bytes * answers.REQUEST_PARTS))
 
 
 class _Answer(ctypes.Structure):
-    _fields_ = (
-        ("code", _Bytes),
-        ("manifest", _Bytes),
-        ("error", _Bytes),
-        ("cached", _Bytes),
-        ("cache_entry", _Bytes),
-        ("interrupted", c_bool),
-    )
+    _fields_ = (("parts", _Bytes * len(Answer._fields)), ("interrupted", c_bool))
 
 
-# Given a program and its compile options, or a compiled program and its manifest.
-_OnProgram = CFUNCTYPE(None, POINTER(_Program), POINTER(_Bytes), POINTER(_Answer))
-_Store = CFUNCTYPE(None, POINTER(_Bytes), POINTER(_Answer))
+_Ask = CFUNCTYPE(None, POINTER(_Request), POINTER(_Answer))
 _Query = CFUNCTYPE(c_int)
 _Notice = CFUNCTYPE(c_int, c_void_p)
+_TakeNote = CFUNCTYPE(None, POINTER(_Bytes))
 
 
 class _Setup(ctypes.Structure):
     _fields_ = (
         ("library_path", c_char_p),
+        ("helper_command", POINTER(c_char_p)),
         ("narrows_buffers", c_bool),
-        ("rewrite", _OnProgram),
-        ("describe", _OnProgram),
-        ("store", _Store),
+        ("pairs_floats", c_bool),
+        ("ask", _Ask),
         ("take_interrupt", _Query),
         ("defer", c_void_p),
         ("notice", _Notice),
+        ("take_note", _TakeNote),
     )
 
 
 def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> None:
     """Makes the library stand for the plugin at `plugin_path`, or fail to start, saying why."""
+    listener = _Listener(plugin_path, configuration, frontend)
+    command = [*map(os.fsencode, helper.command()), None]
     setup = _Setup(
         plugin_path.encode(),
+        (c_char_p * len(command))(*command),
         configuration.downcast,
-        _OnProgram(functools.partial(_rewrite, plugin_path, configuration, frontend)),
-        _OnProgram(_describe),
-        _Store(_store),
+        configuration.rules[float_pairs.RULE.name],
+        _Ask(listener.ask),
         # Through a callback, which takes the GIL but runs no bytecode that the signal could stop.
         _Query(ctypes.pythonapi.PyOS_InterruptOccurred),
         ctypes.cast(ctypes.pythonapi.Py_AddPendingCall, c_void_p),
         _Notice(_give_notice),
+        _TakeNote(listener.take_note),
     )
     # C calls into it until the process ends, which is after Python has cleared its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(setup))
@@ -94,62 +87,56 @@ def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> 
         )
 
 
-def _rewrite(
-    plugin: str,
-    configuration: Configuration,
-    frontend: Frontend,
-    program: Any,
-    options: Any,
-    answer: Any,
-) -> None:
-    with _answering(answer[0]):
-        code_format, code = program[0].format.read().decode(), program[0].code.read()
-        code, manifest, warnings = compiler.rewrite(configuration, frontend, code_format, code)
-        answer[0].manifest.fill(manifest)
-        answer[0].code.fill(code)
-        if entry := executable_cache.entry_for(plugin, code_format, code, options[0].read()):
-            if cached := executable_cache.load(entry):
-                answer[0].cached.fill(cached)
-            if executable_cache.is_writable():
-                answer[0].cache_entry.fill(os.fsencode(entry))
-        for notice, message in _NOTICES.items():
-            if message in warnings:
-                _give_notice(notice)
+@dataclass(frozen=True)
+class _Listener:
+    plugin_path: str
+    configuration: Configuration
+    frontend: Frontend
+
+    def ask(self, request: Any, reply: Any) -> None:
+        with _holding_interrupt(lambda: setattr(reply[0], "interrupted", True)):
+            by_question: dict[int, Callable[..., Answer]] = {
+                Question.COMPILE: self._compile,
+                Question.DESCRIBE: _describe,
+                Question.STORE: answers.store,
+            }
+            parts = [part.read() for part in request[0].parts]
+            answer = answers.safely(by_question[request[0].question], *parts)
+            for place, part in zip(reply[0].parts, answer, strict=True):
+                if part:
+                    place.fill(part)
+
+    def take_note(self, note: Any) -> None:
+        """Of a variant that the helper has made."""
+        events, before, after = pickle.loads(note[0].read())
+        self._dump(before).finish(after, events)
+        reports.record_program(events)
+
+    def _compile(
+        self, code_format: bytes, code: bytes, options: bytes, live_buffers: bytes
+    ) -> Answer:
+        mode, cache = self.frontend.current_mode(), current_cache(self.plugin_path)
+        job = compiler.Job(code_format.decode(), code, options, self.configuration, mode, cache)
+        hlo = job.as_hlo()
+        dump = self._dump(hlo)
+        variant = compiler.first_variant(job, hlo, live_buffers)
+        dump.finish(variant.hlo, variant.events)
+        reports.record_program(variant.events)
+        notices.warn_of(variant.losses)
+        return answers.answer_with(variant, job.code_format, cache)
+
+    def _dump(self, before: bytes) -> Dump:
+        return Dump(self.configuration.settings.dump, before, self.frontend.hlo_as_text)
 
 
-def _describe(program: Any, manifest: Any, answer: Any) -> None:
-    with _answering(answer[0]):
-        code_format, code = program[0].format.read().decode(), program[0].code.read()
-        answer[0].code.fill(compiler.describe(code_format, code, manifest[0].read()))
-
-
-def _store(executable: Any, answer: Any) -> None:
-    with _answering(answer[0]):
-        executable_cache.store(
-            Path(os.fsdecode(answer[0].cache_entry.read())), executable[0].read()
-        )
+def _describe(code_format: bytes, code: bytes, manifest: bytes, _: bytes) -> Answer:
+    description, is_usable = compiler.describe(code_format.decode(), code, manifest)
+    return Answer(description, objection=b"" if is_usable else b"its outputs are sharded unalike")
 
 
 def _give_notice(notice: int) -> int:
-    # A filter that turns warnings into errors must not fail a compile, so it is only printed.
-    try:
-        notices.warn_once(_NOTICES[notice])
-    except Warning as warning:
-        traceback.print_exception(warning, limit=0)
+    notices.warn_of_upload(_NOTICES[notice])
     return 0
-
-
-@contextlib.contextmanager
-def _answering(answer: _Answer) -> Iterator[None]:
-    """Turns an exception into the call's error, since none can cross C."""
-    with _holding_interrupt(lambda: setattr(answer, "interrupted", True)):
-        try:
-            yield
-        except LoweringError as error:
-            answer.error.fill(str(error).encode(errors="replace"))
-        except BaseException:
-            message = f"a pass failed, so the program was not compiled:\n{traceback.format_exc()}"
-            answer.error.fill(message.encode(errors="replace"))
 
 
 @contextlib.contextmanager

@@ -1,24 +1,64 @@
-"""What happens to each program that the framework compiles."""
+"""What happens to each program that the framework compiles. It keeps no state of its own."""
 
+import collections
 import contextlib
 import gc
-from collections.abc import Iterator
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from lowering.errors import LoweringError
 from lowering.hlo import stablehlo
-from lowering.hlo.codec import read_module, write_module
-from lowering.hlo.dtypes import WIDE_FLOATS
+from lowering.hlo.codec import host_program_shape, read_module, write_module
+from lowering.hlo.intervals import Range
 from lowering.hlo.module import Module
-from lowering.hlo.schema import ModuleProto, ModuleWithConfigProto
-from lowering.passes.context import Action, Context
+from lowering.hlo.schema import ProgramShapeProto
+from lowering.hlo.signature import argument_leaves
+from lowering.passes.context import Event, Loss, Mode
 from lowering.passes.legalize import stablehlo_output
 from lowering.passes.pipeline import run_passes
 from lowering.passes.rehearsal import rehearse
-from xla_ext._runtime import dump, notices, reports
 from xla_ext._runtime.configuration import Configuration
-from xla_ext._runtime.frontend import Frontend
-from xla_ext._runtime.interposer.manifest import signature_in, write_manifest
-from xla_ext._runtime.interposer.original_signature import with_original_signature
+from xla_ext._runtime.interposer import original_signature, output_shardings, variants
+from xla_ext._runtime.interposer.executable_cache import Cache
+from xla_ext._runtime.interposer.manifest import private_part, write_manifest
+
+
+class Job(NamedTuple):
+    """A program as the framework gave it, and all that decides what it becomes."""
+
+    code_format: str
+    code: bytes
+    options: bytes
+    configuration: Configuration
+    mode: Mode
+    cache: Cache | None
+
+    def as_hlo(self) -> bytes:
+        if self.code_format not in ("hlo", "mlir"):
+            raise LoweringError(
+                f"a program came in the format {self.code_format!r}; only hlo and mlir are known"
+            )
+        return stablehlo.to_hlo(self.code) if self.code_format == "mlir" else self.code
+
+
+class Variant(NamedTuple):
+    code: bytes
+    options: bytes
+    manifest: bytes
+    hlo: bytes
+    events: collections.Counter[Event]
+    losses: list[Loss]
+
+
+class _Recipe(NamedTuple):
+    """What a manifest carries for us."""
+
+    signature: bytes  # the original's
+    split_outputs: tuple[int, ...]
+    job: Job | None  # if another variant may be needed
+    accepted: Mapping[int, Range]
+    variant_count: int  # so far
 
 
 @contextlib.contextmanager
@@ -34,51 +74,59 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def rewrite(
-    configuration: Configuration, frontend: Frontend, code_format: str, code: bytes
-) -> tuple[bytes, bytes, list[str]]:
-    """The program for the backend, in the same format; its manifest; and warnings to give."""
-    if code_format not in ("hlo", "mlir"):
-        raise LoweringError(
-            f"a program came in the format {code_format!r}; only hlo and mlir are known"
-        )
-    before = stablehlo.to_hlo(code) if code_format == "mlir" else code
-    context = configuration.context_for(read_module(before), frontend.current_mode())
-    with dump.dumping(
-        configuration.settings.dump, before, context, frontend.hlo_as_text
-    ) as dump_result:
-        module = run_passes(context)
-        after = write_module(module)
-        dump_result(after)
-    reports.record_program(context.events)
-    if code_format == "mlir":
-        after = stablehlo.from_hlo(after, like=code, **stablehlo_output.options(context))
+def first_variant(job: Job, hlo: bytes, live_buffers: bytes) -> Variant:
+    module = read_module(hlo)
+    seen = variants.guess(argument_leaves(module.entry), live_buffers, job.mode.is_spmd)
+    return _variant(job, module, seen, count=1)
+
+
+def job_of(manifest: bytes) -> Job:
+    job = _recipe(manifest).job
+    if job is None:
+        raise LoweringError("a program that takes any values was asked for a variant")
+    return job
+
+
+@_without_garbage_collection()
+def next_variant(manifest: bytes, spans: bytes, first_format: str, first_code: bytes) -> Variant:
+    """`manifest` is the latest variant's. The first one comes as the backend compiled it."""
+    recipe, job = _recipe(manifest), job_of(manifest)
+    module = read_module(job.as_hlo())
+    if job.mode.is_spmd:
+        first = original_signature.read_compiled(first_format, first_code)[0]
+        module, options = output_shardings.pinned(module, job.options, first)
+        job = job._replace(options=options)
+    seen = variants.widened(
+        argument_leaves(module.entry), recipe.accepted, spans, recipe.variant_count
+    )
+    return _variant(job, module, seen, recipe.variant_count + 1)
+
+
+def describe(code_format: str, code: bytes, manifest: bytes) -> tuple[bytes, bool]:
+    """A compiled program as the framework expects it, and whether it can be launched."""
+    recipe = _recipe(manifest)
+    compiled, config = original_signature.read_compiled(code_format, code)
+    signature = ProgramShapeProto.FromString(recipe.signature)
+    is_usable = output_shardings.are_alike(compiled, signature, recipe.split_outputs)
+    return original_signature.with_original_signature(compiled, config, signature), is_usable
+
+
+def _recipe(manifest: bytes) -> _Recipe:
+    recipe: _Recipe = pickle.loads(private_part(manifest))
+    return recipe
+
+
+def _variant(job: Job, original: Module, seen: Mapping[int, Range], count: int) -> Variant:
+    context = job.configuration.context_for(original, job.mode, seen)
+    module = run_passes(context)
+    code = hlo = write_module(module)
+    if job.code_format == "mlir":
+        code = stablehlo.from_hlo(hlo, like=job.code, **stablehlo_output.options(context))
         if context.is_on(rehearse.RULE):
-            rehearse.check_stablehlo(after, context)
-    warnings = _float64_warnings(context) if configuration.downcast else []
-    return after, write_manifest(context.original, module), warnings
-
-
-def describe(code_format: str, code: bytes, manifest: bytes) -> bytes:
-    """A compiled program as the framework expects it."""
-    if code_format == "hlo_with_config":
-        whole = ModuleWithConfigProto.FromString(code)
-    else:
-        whole = ModuleWithConfigProto(
-            hlo_module=stablehlo.to_hlo(code) if code_format == "mlir" else code
-        )
-    compiled = ModuleProto.FromString(whole.hlo_module)
-    return with_original_signature(compiled, whole.config, signature_in(manifest))
-
-
-def _float64_warnings(context: Context) -> list[str]:
-    """Python scalars come as float64 too, but they have no dimensions and are never stored."""
-    conditions = {
-        notices.FLOAT64: _stores_float64_array(context.original),
-        notices.INFINITE: any(event.action is Action.OVERFLOWED for event in context.events),
-    }
-    return [message for message, holds in conditions.items() if holds]
-
-
-def _stores_float64_array(module: Module) -> bool:
-    return any(leaf.dims and leaf.dtype in WIDE_FLOATS for leaf in module.entry.root.shape.leaves())
+            rehearse.check_stablehlo(code, context)
+    split_outputs, accepted = module.extras.split_outputs, context.argument_ranges
+    kept = job if accepted or (job.mode.is_spmd and split_outputs) else None
+    signature = host_program_shape(original).SerializeToString()
+    private = pickle.dumps(_Recipe(signature, split_outputs, kept, accepted, count))
+    manifest = write_manifest(context, module, private)
+    return Variant(code, job.options, manifest, hlo, context.events, context.losses)

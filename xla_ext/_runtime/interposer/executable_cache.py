@@ -9,6 +9,7 @@ import hashlib
 import os
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 from lowering.hlo.schema import ModuleProto, edited
 
@@ -16,16 +17,34 @@ _COMPILER_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NEURON_CC_FLAGS")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def entry_for(plugin: str, code_format: str, code: bytes, options: bytes) -> Path | None:
+class Cache(NamedTuple):
+    folder: Path
+    compiler: str  # all besides a program and its options that its executable depends on
+    is_writable: bool
+
+    def entry_for(self, code_format: str, code: bytes, options: bytes) -> Path:
+        if code_format == "hlo":  # the name and the id count the programs that came before
+            code = edited(ModuleProto.FromString(code), name=None, id=None).SerializeToString()
+        key = hashlib.sha256(repr((self.compiler, options)).encode() + code).hexdigest()
+        return self.folder / f"xla-ext-{key}"
+
+
+def current_cache(plugin: str) -> Cache | None:
     folder = os.environ.get("XLA_PERSISTENT_CACHE_PATH")
     if not folder:
         return None
-    if code_format == "hlo":  # the name and the id count the programs that came before
-        code = edited(ModuleProto.FromString(code), name=None, id=None).SerializeToString()
     build = Path(plugin).stat() if Path(plugin).exists() else None
-    context = plugin, build and (build.st_size, build.st_mtime_ns), *map(os.getenv, _COMPILER_FLAGS)
-    key = hashlib.sha256(repr((context, options)).encode() + code).hexdigest()
-    return Path(folder, f"xla-ext-{key}")
+    compiler = (
+        plugin,
+        build and (build.st_size, build.st_mtime_ns),
+        *map(os.getenv, _COMPILER_FLAGS),
+    )
+    is_writable = os.environ.get("XLA_PERSISTENT_CACHE_READ_ONLY", "0").lower() in (
+        "",
+        "0",
+        "false",
+    )
+    return Cache(Path(folder).absolute(), repr(compiler), is_writable)
 
 
 def load(entry: Path) -> bytes | None:
@@ -36,10 +55,6 @@ def load(entry: Path) -> bytes | None:
         return None
     digest, executable = data[:_DIGEST_SIZE], data[_DIGEST_SIZE:]
     return executable if hashlib.sha256(executable).digest() == digest else None
-
-
-def is_writable() -> bool:
-    return os.environ.get("XLA_PERSISTENT_CACHE_READ_ONLY", "0").lower() in ("", "0", "false")
 
 
 def store(entry: Path, executable: bytes) -> None:

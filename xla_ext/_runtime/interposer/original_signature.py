@@ -3,11 +3,22 @@
 torch_xla reads only the signature and the shardings from a compiled program, so the body is empty.
 """
 
-from lowering.hlo import build, shardings
+from lowering.hlo import build, shardings, stablehlo
 from lowering.hlo.codec import host_program_shape, write_module
 from lowering.hlo.module import Module
 from lowering.hlo.schema import Message, ModuleProto, ModuleWithConfigProto, edited
 from lowering.hlo.shapes import Shape, decode_shape, tuple_shape
+
+
+def read_compiled(code_format: str, code: bytes) -> tuple[Message, Message]:
+    """The module and its config, as the backend describes a program that it has compiled."""
+    if code_format == "hlo_with_config":
+        whole = ModuleWithConfigProto.FromString(code)
+    else:
+        whole = ModuleWithConfigProto(
+            hlo_module=stablehlo.to_hlo(code) if code_format == "mlir" else code
+        )
+    return ModuleProto.FromString(whole.hlo_module), whole.config
 
 
 def with_original_signature(compiled: Message, config: Message, signature: Message) -> bytes:
@@ -42,5 +53,5 @@ def _retyped(actual: Shape, wanted: Shape) -> Shape:
 
 def _trimmed(sharding: bytes, shape: Shape) -> bytes:
     if shape.is_tuple:
-        return shardings.extended(sharding, shape, 0)
+        return shardings.extended(sharding, shape, [])
     return shardings.leaf_shardings(sharding, shape)[0]

@@ -5,7 +5,7 @@ import math
 from lowering.hlo import build
 from lowering.hlo.dtypes import F32, PRED, S32, U32
 from lowering.hlo.graph import Instruction, skip_through, uniform_value
-from lowering.passes.analysis.intervals import Range
+from lowering.hlo.intervals import Range
 from lowering.passes.legalize.forms.registry import Facts, decomposes
 from lowering.passes.narrow.integers.division import BITS_PER_ESTIMATE, low_reciprocal
 

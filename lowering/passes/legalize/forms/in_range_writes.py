@@ -7,7 +7,7 @@ write to a KV cache does not copy the cache.
 from lowering.hlo import build, indexing, marks
 from lowering.hlo.dtypes import PRED
 from lowering.hlo.graph import Instruction, full
-from lowering.passes.analysis.intervals import Range
+from lowering.hlo.intervals import Range
 from lowering.passes.legalize.forms.registry import Facts
 from lowering.passes.legalize.forms.rows import Rows, with_leading_axis
 from lowering.passes.rules import Default, Rule

@@ -18,22 +18,8 @@ _MOST_PRODUCTS = 2**24
 def _dot(x: Instruction, facts: Facts) -> Instruction | None:
     if not x.operands[0].dtype.is_integer:
         return None
-    numbers = x.attributes.dot_dimension_numbers
-    left, right = (build.convert(y, x.dtype) for y in x.operands)
-    left = _stacked(left, numbers.lhs_batch_dimensions, numbers.lhs_contracting_dimensions)
-    right = _stacked(right, numbers.rhs_batch_dimensions, numbers.rhs_contracting_dimensions)
+    left, right = (build.convert(side, x.dtype) for side in build.sides_of_dot(x))
     return build.reshape(_summed_products(left, right), x.dims)
-
-
-def _stacked(x: Instruction, batch: list[int], contracted: list[int]) -> Instruction:
-    """As [batch, free, contracted]."""
-    groups = (
-        batch,
-        [axis for axis in range(x.rank) if axis not in (*batch, *contracted)],
-        contracted,
-    )
-    moved = build.transpose(x, [axis for group in groups for axis in group])
-    return build.reshape(moved, [math.prod(x.dims[axis] for axis in group) for group in groups])
 
 
 def _summed_products(left: Instruction, right: Instruction) -> Instruction:

@@ -5,8 +5,8 @@ import math
 from lowering.hlo import build
 from lowering.hlo.dtypes import BF16, F32, PRED, U32
 from lowering.hlo.graph import Instruction, full, skip_through, uniform_value
+from lowering.hlo.intervals import Range
 from lowering.passes.analysis.extremes import TORCH_XLA_ARGMAX, spelled_body
-from lowering.passes.analysis.intervals import Range
 from lowering.passes.analysis.opcodes import fold_opcode, term_count
 from lowering.passes.legalize.forms.lanes import (
     applied,

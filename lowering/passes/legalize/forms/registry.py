@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lowering.hlo.graph import Instruction
-from lowering.passes.analysis.intervals import Range
+from lowering.hlo.intervals import Range
 from lowering.passes.analysis.ranges import RangeAnalysis
 
 # A float holds every integer of up to this many bits.

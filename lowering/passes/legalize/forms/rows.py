@@ -7,7 +7,7 @@ import operator
 from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import PRED, S32
 from lowering.hlo.graph import Instruction, full
-from lowering.passes.analysis.intervals import Range
+from lowering.hlo.intervals import Range
 from lowering.passes.analysis.ranges import RangeAnalysis
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import BF16, F32, PRED, S32, U32
 from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.intervals import Range
 from lowering.hlo.shapes import Shape
 from lowering.passes.analysis.extremes import counts_along
-from lowering.passes.analysis.intervals import Range
 from lowering.passes.legalize.forms.lanes import Lanes, applied
 from lowering.passes.legalize.forms.registry import Facts, decomposes
 

@@ -16,6 +16,21 @@ from lowering.passes.legalize.forms.lanes import (
 )
 from lowering.passes.legalize.forms.reductions import is_exact_in_floats
 from lowering.passes.legalize.forms.registry import Facts, decomposes
+from lowering.passes.rules import Default, Rule
+
+LONG_WINDOWS = Rule(
+    "long_windows",
+    "rewrites a long running operation on several arrays, on which XLA's CPU plugin crashes",
+    Default("with the interposer, on a CPU", lambda s: s.is_interposed and s.on_cpu),
+)
+# From this length on, that plugin cuts a window into blocks.
+_LONG = 16
+
+
+@decomposes(LONG_WINDOWS.name, "reduce-window")
+def _long(x: Instruction, facts: Facts) -> Instruction | None:
+    is_long = any(side.size >= _LONG for side in x.attributes.window.dimensions)
+    return _by_doubling(x) if x.shape.is_tuple and is_long else None
 
 
 @decomposes("variadic_window", "reduce-window")

@@ -8,6 +8,7 @@ from lowering.errors import LoweringError
 from lowering.hlo import build
 from lowering.hlo.dtypes import F32, S32, U32
 from lowering.hlo.graph import Instruction, full
+from lowering.hlo.module import Module
 from lowering.passes.analysis import opcodes
 from lowering.passes.analysis.ranges import RangeAnalysis
 from lowering.passes.checks.guards import guarded
@@ -25,8 +26,9 @@ _F32_EXACT = 2 ** limbs.EXACT_BITS[F32]
 
 
 class IntegerWorkarounds:
-    def __init__(self, context: Context) -> None:
-        self._context, self._ranges = context, RangeAnalysis()
+    def __init__(self, module: Module, context: Context) -> None:
+        self._context = context
+        self._ranges = RangeAnalysis.knowing(module.entry, context.argument_ranges)
 
     def avoid(self, x: Instruction, limit: Limit) -> Instruction:
         if limit.op == "multi_index_gather":

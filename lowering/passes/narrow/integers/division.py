@@ -5,7 +5,7 @@ import math
 from lowering.hlo import build
 from lowering.hlo.dtypes import F32, S32, U32
 from lowering.hlo.graph import Instruction, full
-from lowering.passes.analysis.intervals import Range
+from lowering.hlo.intervals import Range
 from lowering.passes.narrow.integers.conversions import split_float
 from lowering.passes.narrow.integers.words import Pair, choose
 

@@ -195,6 +195,11 @@ def _fold(site: Site) -> Value:
     return total.cast(NARROWED[x.dtype])
 
 
+def _pack(site: Site) -> Value:
+    leading, trailing = (build.bitcast(part, U32) for part in site.operands)
+    return Pair(trailing, leading)
+
+
 def _element(site: Site) -> Value:
     return site.operands[0][site.instruction.attributes.tuple_index]
 
@@ -208,6 +213,8 @@ EXPANSIONS: dict[str, Expansion] = {
     **dict.fromkeys(opcodes.FOLDS, _fold),
     **dict.fromkeys(opcodes.PRODUCTS, _product),
     **dict.fromkeys(opcodes.EXCHANGES | opcodes.SHARED_FOLDS, collectives.lower),
+    opcodes.PACK: _pack,
+    opcodes.TRAILING: _on_pairs(lambda packed: build.bitcast(packed.high, F32)),
     "abs": _on_pairs(abs),
     "add": _on_pairs(operator.add),
     "bitcast-convert": _bitcast,

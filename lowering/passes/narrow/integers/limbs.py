@@ -13,8 +13,8 @@ from lowering.errors import LoweringError
 from lowering.hlo import build
 from lowering.hlo.dtypes import F32, S32, DType
 from lowering.hlo.graph import Instruction
+from lowering.hlo.intervals import Range
 from lowering.passes.analysis import opcodes
-from lowering.passes.analysis.intervals import Range
 from lowering.passes.narrow.integers.words import Pair
 
 # A sum in one of these types is exact while it stays below 2 to this power.

@@ -27,7 +27,7 @@ class Narrower:
     ) -> tuple[Value, tuple[Instruction, ...]]:
         """The result of `computation` on `arguments`, and its effects."""
         bounds = self.analysis.of(computation, bounds_in)
-        single_word = plan(computation, bounds)
+        single_word = plan(computation, bounds).single_word
         new: dict[Instruction, Value] = dict(zip(computation.parameters, arguments, strict=True))
         for x in computation.instructions:
             if x.opcode == "parameter":
@@ -73,7 +73,7 @@ class Narrower:
         return EXPANSIONS[x.opcode](site)
 
     def _record(self, x: Instruction, value: Value) -> None:
-        if x.dtype in WIDE_INTEGERS:
+        if x.dtype in WIDE_INTEGERS and x.opcode != opcodes.PACK:
             self._context.record(Action.TWO_WORD if isinstance(value, Pair) else Action.NARROWED, x)
 
 
@@ -83,6 +83,8 @@ def _single_word(site: Site) -> Instruction:
     if x.opcode in ("convert", "bitcast-convert"):
         changes_sign_only = {operands[0].dtype, shape.dtype} == {S32, U32}
         return (build.bitcast if changes_sign_only else build.convert)(operands[0], shape.dtype)
+    if x.opcode in (opcodes.PACK, opcodes.LEADING):
+        return build.bitcast(operands[0], shape.dtype)
     fold = opcodes.fold_opcode(x)
     called = [build.combiner(fold, shape.dtype)] if fold else []
     return x.replace(shape=shape, operands=operands, called=called)

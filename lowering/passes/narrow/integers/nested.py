@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from lowering.hlo import build
 from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.intervals import UNKNOWN, Range
 from lowering.hlo.shapes import Shape
 from lowering.passes.analysis import opcodes
 from lowering.passes.analysis.custom_calls import composite_indices
-from lowering.passes.analysis.intervals import UNKNOWN, Range
 from lowering.passes.analysis.ranges import Bounds
 from lowering.passes.narrow.integers.values import Site, Slot, Value, narrowed, saturated
 

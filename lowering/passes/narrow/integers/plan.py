@@ -1,9 +1,11 @@
 """Decides which instructions on 64-bit integers become one 32-bit instruction."""
 
+from typing import NamedTuple
+
 from lowering.hlo.dtypes import F64, WIDE_INTEGERS
 from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.intervals import Range
 from lowering.passes.analysis import opcodes
-from lowering.passes.analysis.intervals import Range
 from lowering.passes.analysis.ranges import Bounds
 
 # Given operands and a result that all fit 32 bits, these agree at either width.
@@ -32,11 +34,13 @@ def touches_wide_bits(x: Instruction) -> bool:
     return x.opcode == "bitcast-convert" and F64 in (x.dtype, x.operands[0].dtype)
 
 
-def plan(computation: Computation, bounds: dict[Instruction, Bounds]) -> dict[Instruction, bool]:
-    """For each instruction that touches 64-bit integers, whether one word serves.
+class Plan(NamedTuple):
+    single_word: dict[Instruction, bool]  # for each instruction that touches 64-bit integers
+    read_whole: set[Instruction]  # those of which something reads more than the low word
 
-    It does if the value fits, or if no consumer reads more than its low word.
-    """
+
+def plan(computation: Computation, bounds: dict[Instruction, Bounds]) -> Plan:
+    """One word serves if the value fits, or if no consumer reads more than its low word."""
     read_whole = {computation.root}
     single_word = {}
     for x in reversed(computation.instructions):
@@ -49,7 +53,7 @@ def plan(computation: Computation, bounds: dict[Instruction, Bounds]) -> dict[In
         else:
             single_word[x] = _agrees_when_narrowed(x, bounds)
             read_whole.update(x.operands)
-    return single_word
+    return Plan(single_word, read_whole)
 
 
 def _fits(x: Instruction, bounds: dict[Instruction, Bounds]) -> bool:

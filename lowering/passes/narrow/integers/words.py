@@ -24,6 +24,11 @@ class Pair:
         """The value of an s32 as an s64, or of a u32 as a u64."""
         return Pair(x >> 31 if x.dtype.is_signed else x.like(0), build.bitcast(x, U32))
 
+    @staticmethod
+    def from_delta(word: Instruction, high_word_delta: Instruction) -> Pair:
+        short = Pair.extending(word)
+        return Pair(short.high + high_word_delta if short.is_signed else high_word_delta, short.low)
+
     @property
     def is_signed(self) -> bool:
         return self.high.dtype.is_signed

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from jax import lax
 
-from lowering.hlo import build
+from lowering.hlo import build, intervals
 from lowering.hlo.dtypes import S64, DType
+from lowering.hlo.intervals import Range
 from lowering.hlo.module import Module
 from lowering.hlo.shapes import Shape
-from lowering.passes.analysis import intervals
-from lowering.passes.analysis.intervals import Range
 from lowering.passes.analysis.ranges import RangeAnalysis
 from tests.lowering.programs import compiled, execute, hlo_of, run_narrowed
 

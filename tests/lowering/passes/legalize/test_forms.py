@@ -229,7 +229,7 @@ def test_a_form_is_exact_when_decomposed_and_caught_when_not(backend, gap):
 
 def test_every_form_has_a_decomposition_and_every_inexact_one_a_model():
     decomposed = {form for entries in DECOMPOSITIONS.values() for form, _ in entries}
-    assert decomposed - {"in_range_writes"} == {*FORMS} - {"plain_dot"}
+    assert decomposed - {"in_range_writes", "long_windows"} == {*FORMS} - {"plain_dot"}
     assert {*ERRORS} == {name for name, form in FORMS.items() if form.error}
 
 

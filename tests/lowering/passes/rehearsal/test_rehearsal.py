@@ -1,12 +1,13 @@
 """The faults seen on the vendors' compilers: each is gone, and comes back when its rule is off."""
 
 import ast
+import dataclasses
+import functools
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from lowering.passes.pipeline import run_passes
 from tests import support
 from tests.support import assert_same
 from tests.xla_ext.frontends.torch import models
@@ -66,9 +67,15 @@ FAULTS = {
 }
 
 
-def run_without(rules, context):
-    context.rules -= rules
-    return run_passes(context)
+# Another rule would hide the fault.
+ALSO_OFF = {"multi_key_sort": {"integer_sort", "sort_payload"}, "variadic_window": {"long_windows"}}
+
+
+def compile_without(rules, first_variant, job, *rest):
+    kept = {name: is_on and name not in rules for name, is_on in job.configuration.rules.items()}
+    return first_variant(
+        job._replace(configuration=dataclasses.replace(job.configuration, rules=kept)), *rest
+    )
 
 
 def outcome(name, device, rule_off=None):
@@ -78,9 +85,15 @@ def outcome(name, device, rule_off=None):
     _, _, program, *inputs = FAULTS[name]
     with pytest.MonkeyPatch.context() as patch:
         # XLA_EXT_DISABLE would need a process for each rule.
-        also_off = {"multi_key_sort": {"integer_sort", "sort_payload"}}.get(rule_off, set())
+        also_off = ALSO_OFF.get(rule_off, set())
+        if rule_off:  # some faults need a program that takes large values
+            patch.setattr(compiler.variants, "guess", lambda *_: {})
         off = {rule_off, *also_off}
-        patch.setattr(compiler, "run_passes", lambda context: run_without(off, context))
+        patch.setattr(
+            compiler,
+            "first_variant",
+            functools.partial(compile_without, off, compiler.first_variant),
+        )
         try:
             return support.to_cpu(program(*(x.to(device) for x in inputs)))
         except (RuntimeError, ValueError) as error:

@@ -165,6 +165,7 @@ LLAMA_OPS = {
 
 
 @pytest.mark.parametrize("name", LLAMA_OPS)
+@pytest.mark.slow
 def test_llama_ops_at_real_sizes(name):
     function, reference, shapes = LLAMA_OPS[name]
     arguments = [noise(*shape, seed=n) for n, shape in enumerate(shapes)]

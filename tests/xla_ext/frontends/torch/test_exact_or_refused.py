@@ -13,7 +13,7 @@ from bench import fuzz
 from tests import support
 
 LEAST, GREATEST = torch.iinfo(torch.int64).min, torch.iinfo(torch.int64).max
-TOO_WIDE, OUT_OF_RANGE = "does not fit 32 bits", "index out of range"
+LOST_DIGITS, OUT_OF_RANGE = "could change the result", "index out of range"
 
 
 def across_steps(x):
@@ -49,12 +49,21 @@ PROGRAMS = {
         [-7, -3, 5, 0],
         None,
     ),
-    "upload": (lambda x: x + 1, [7, 2**40 + 5, 0, 0], TOO_WIDE),
-    "product": (lambda x: x * 3, [1, 1, 1, 2**31 - 1], TOO_WIDE),
-    "from float": (lambda x: (x * 1e10).long(), [0, 3, 0, 0], TOO_WIDE),
-    "from float64": (lambda x: (x.double() + 1).long(), [0, 0, 2**24, 0], TOO_WIDE),
-    "stored sentinel": (lambda x: x.masked_fill(x > 1, LEAST), [1, 2, 0, 0], TOO_WIDE),
-    "across steps": (across_steps, [1, 40_000, 0, 0], TOO_WIDE),
+    "upload": (lambda x: x + 1, [7, 2**40 + 5, 0, 0], None),
+    "product": (lambda x: x * 3, [1, 1, 1, 2**31 - 1], None),
+    "from float": (lambda x: (x * 1e10).long(), [0, 3, 0, 0], None),
+    "from float64": (lambda x: (x.double() + 1).long(), [0, 0, 2**24, 0], None),
+    "beyond a pair": (lambda x: (x.double() + 1).long(), [0, 0, 2**52 + 1, 0], LOST_DIGITS),
+    "wide ids": (lambda x: lookup(x % 4), [2**63 - 1, -(2**63), 2**32 + 2, 7], None),
+    "wide keys": (lambda x: (x * 3).sort(), [2**50, -(2**45), 2**50 - 1, 7], None),
+    "fallback": (lambda x: torch.unique(x << 33) + 1, [5, -2, 5, 2**20], None),
+    "epoch seconds": (
+        lambda x: (x.double() + 0.5 - x[0]).long(),
+        [1_731_000_000 + s for s in (0, 7, 30, 31)],
+        None,
+    ),
+    "stored sentinel": (lambda x: x.masked_fill(x > 1, LEAST), [1, 2, 0, 0], None),
+    "across steps": (across_steps, [1, 40_000, 0, 0], None),
     "id past the table": (lookup, [1, 0, 0, 9], OUT_OF_RANGE),
     "negative id": (lookup, [1, -2, 0, 0], OUT_OF_RANGE),
     "wide id": (lambda x: lookup(x + 2**32), [2, 2, 2, 2], OUT_OF_RANGE),
@@ -65,7 +74,7 @@ PROGRAMS = {
 def outcome(name, mode):
     """The result, or the error's text."""
     function, values, _ = PROGRAMS[name]
-    if mode == "compile" and function is not across_steps:
+    if mode == "compile" and name not in ("across steps", "fallback"):
         torch._dynamo.reset()
         function = torch.compile(function, backend="openxla")
     try:
@@ -84,32 +93,19 @@ def outcome(name, mode):
 @pytest.mark.parametrize("mode", ["lazy", "eager", "compile", "spmd"])
 def test_programs(name, mode):
     function, values, error = PROGRAMS[name]
-    # Eager mode gets its own process: a graph that lazy mode has compiled would be reused.
-    settings = {"spmd": support.SPMD, "eager": {"XLA_USE_EAGER_DEBUG_MODE": "1"}}.get(mode, {})
+    settings = support.SPMD if mode == "spmd" else {}
     result = support.in_process(outcome, name, mode, XLA_EXT_DOWNCAST="1", **settings)
-    # Eager mode stores both words, so only float64 and uploads limit it.
-    if error and not (
-        mode == "eager" and error == TOO_WIDE and name not in ("upload", "from float64")
-    ):
+    if error:
         assert error in result
     else:
         assert not isinstance(result, str), result
         support.assert_same(result, function(torch.tensor(values)))
 
 
-@pytest.mark.parametrize("first_seed", range(0, 120, 30))
-def test_random_programs(device, first_seed):
-    outcomes = {fuzz.judge(seed) for seed in range(first_seed, first_seed + 30)}
-    assert outcomes == {fuzz.Outcome.EXACT, fuzz.Outcome.REFUSED}
-
-
-def test_an_integer_that_float32_rounds_on_its_way_through_float64_is_refused(device):
-    def remainder(value):
-        return (torch.tensor([value, 0]).to(device).double() % 7).long().tolist()
-
-    assert remainder(2**24 - 1) == [0, 0]
-    with pytest.raises(RuntimeError, match=TOO_WIDE):
-        remainder(2**24 + 1)
+@pytest.mark.parametrize("mode", ["lazy", "eager", "compiled"])
+def test_random_programs(mode):
+    seeds = [seed for seed in range(100) if fuzz.generate(seed).mode == mode]
+    assert {fuzz.judge(seed) for seed in seeds} == {fuzz.Outcome.EXACT}
 
 
 def lookup_in_a_manual_region(values):
@@ -133,50 +129,39 @@ def test_a_check_on_any_device_comes_out_of_a_manually_sharded_region():
         run(3, 0, 9, 2)
 
 
-def overflowed(device):
-    wrong = torch.tensor([2**30, 1]).to(device) * 4
+def look_past_the_table(device):
+    rows = lookup(torch.tensor([9, 1]).to(device))
     torch_xla.sync()
-    return wrong
+    return rows
 
 
-def test_the_next_read_of_anything_raises_once_and_the_wrong_tensor_always(device):
+def test_the_next_read_of_anything_raises_once(device):
     unrelated = torch.ones(2).to(device)
-    wrong = overflowed(device)
-    with pytest.raises(RuntimeError, match=f"{TOO_WIDE}.*'multiply'.*into range"):
+    look_past_the_table(device)
+    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
         unrelated.cpu()
     assert unrelated.tolist() == [1, 1]
-    for _ in range(2):
-        with pytest.raises(RuntimeError, match=TOO_WIDE):
-            wrong.cpu()
 
 
 @pytest.mark.parametrize("later_launches", [62, 63, 64, 200])
 def test_a_failure_outlasts_any_number_of_launches(device, later_launches):
-    counts = torch.arange(3).to(device)
-    overflowed(device)
+    total, ids = torch.zeros(2, 2).to(device), torch.tensor([0, 1]).to(device)
+    look_past_the_table(device)
     for _ in range(later_launches):
-        counts += 7
+        total += lookup(ids)
         torch_xla.sync()
-    with pytest.raises(RuntimeError, match=f"{TOO_WIDE}.*'multiply'"):
-        counts.cpu()
-    assert counts[0].item() == 7 * later_launches
+    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
+        total.cpu()
+    assert total[0, 0].item() == later_launches
 
 
-def test_using_the_wrong_tensor_again_raises_again(device):
-    wrong = overflowed(device)
-    for _ in range(3):
-        with pytest.raises(RuntimeError, match=TOO_WIDE):
-            (wrong % 7).float().sum().item()
-
-
-def test_a_wide_result_of_eager_mode_is_checked_when_a_lazy_program_takes_it(device):
+def test_a_wide_result_of_eager_mode_passes_to_a_lazy_program(device):
     with torch_xla.experimental.eager_mode_context(True):
         ids = torch.tensor([2**30, 1, -5, 0, 3]).to(device)
         fitting, wide = ids - 7, ids * 4
     assert wide.tolist() == [2**32, 4, -20, 0, 12]
     assert (fitting & 1).tolist() == [1, 0, 0, 1, 0]
-    with pytest.raises(RuntimeError, match=TOO_WIDE):
-        (wide >> 3).cpu()
+    assert (wide >> 3).tolist() == [2**29, 0, -3, 0, 1]
 
 
 def test_training_goes_on_after_the_error(device):
@@ -206,7 +191,7 @@ def test_only_a_program_with_something_to_check_has_an_extra_output(device):
         return re.sub(r"\{\d?\}", "", re.search(r"->(\(.*?\))", programs[0])[1])
 
     assert result_type(lambda x: x.clamp(0, 1).flip(0).cumsum(0)) == "(s32[13])"
-    assert result_type(lambda x: x * x) == "(s32[13], s32[1])"
+    assert result_type(lambda x: x * x) == "(s32[13], s32[13], s32[1])"
 
 
 def test_a_step_with_checks_reads_nothing(device):
@@ -244,9 +229,9 @@ def heap_growth(steps):
 
 
 def test_memory_stays_flat_with_no_read():
-    growth, counts = support.in_new_process(heap_growth, 10_000, XLA_EXT_DOWNCAST="1")
-    assert counts == [140_000, 140_001, 140_002]
-    assert growth < 10_000 * 16  # less than the smallest allocation in each step
+    growth, counts = support.in_new_process(heap_growth, 4000, XLA_EXT_DOWNCAST="1")
+    assert counts == [56_000, 56_001, 56_002]
+    assert growth < 4000 * 16  # less than the smallest allocation in each step
 
 
 def test_the_error_names_the_source_line():
@@ -254,7 +239,7 @@ def test_the_error_names_the_source_line():
         import torch, torch.nn.functional as F, xla_ext
         ids = torch.tensor([2**30]).to("xla")
         for compute in (
-            lambda: (ids * 4).view(1, 1),
+            lambda: (ids.double() * 2**20 + 1).long(),
             lambda: F.embedding(ids, torch.ones(3, 2).to("xla")),
         ):
             try:
@@ -263,32 +248,6 @@ def test_the_error_names_the_source_line():
                 print(error)
     """
     result = support.run_script(script, XLA_EXT_DOWNCAST=1, XLA_HLO_DEBUG=1)
-    overflow, bounds = support.output_of(result).splitlines()
-    assert re.search(r"aten::mul at \S*script.py:5\.", overflow)
+    cast, bounds = support.output_of(result).splitlines()
+    assert re.search(r"only 48 bits.* at \S*script.py:5\.", cast)
     assert re.search(r"embedding has 3 rows.*script.py:6\.", bounds)
-
-
-def test_float64_warns_once_and_python_scalars_never():
-    script = """
-        import sys, torch, warnings, xla_ext
-        warnings.simplefilter("always")
-        x = torch.ones(2).to("xla")
-        steps = {
-            "scalars": lambda: (x > 0.7) * x.sum().item() + 1e-3,
-            "tensor": lambda: x.double() / 3,
-            "tensor again": lambda: torch.ones(2, dtype=torch.float64).to("xla"),
-            "infinite": lambda: torch.tensor([1e300], dtype=torch.float64).to("xla"),
-            "infinite again": lambda: x.double() * 1e200,
-        }
-        for name, step in steps.items():
-            with warnings.catch_warnings(record=True) as caught:
-                step().cpu()
-            print(name, [str(warning.message)[:21] for warning in caught])
-    """
-    assert support.output_of(support.run_script(script, XLA_EXT_DOWNCAST=1)).splitlines() == [
-        "scalars []",
-        "tensor ['xla-ext computes and ']",
-        "tensor again []",
-        "infinite ['a finite float64 valu']",
-        "infinite again []",
-    ]

@@ -1,7 +1,6 @@
 """Long runs and scale-out, with downcast on."""
 
 import concurrent.futures
-import importlib.metadata
 import subprocess
 
 import pytest
@@ -43,10 +42,8 @@ def test_launch_with_collectives_and_loaders(tmp_path):
             ]
             torch_xla.sync()
             text = str([result.tolist() for result in results])
-            try:
-                xm.all_reduce("sum", big).cpu()
-            except RuntimeError as error:
-                print(text + str("does not fit 32 bits" in str(error)) + "\\n", end="", flush=True)
+            wide = xm.all_reduce("sum", torch.tensor([2 ** (20 * index), 1]).to(device)).tolist()
+            print(text + str(wide) + "\\n", end="", flush=True)
 
         if __name__ == "__main__":
             torch_xla.launch(main)
@@ -54,25 +51,27 @@ def test_launch_with_collectives_and_loaders(tmp_path):
     gathered = [value for index in range(4) for value in (2**30 + index, -index)]
     expected = [[28, 36, 44, 52], gathered, gathered, [2**30 + 1, -2], [2**30 + 3, 0], [2**30, -3]]
     result = run(script, CPU_NUM_DEVICES=4, XLA_FLAGS=xla_dump.flags(tmp_path))
-    assert output_of(result).splitlines() == [f"{expected}True"] * 4
+    assert output_of(result).splitlines() == [f"{expected}{[2**60 + 2**40 + 2**20 + 1, 4]}"] * 4
     assert not xla_dump.wide_instructions(*xla_dump.take_programs(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_subprocess_is_downcast_only_if_it_imports_us():
     script = """
         import subprocess, sys, torch, torch_xla, xla_ext
 
         def child(imports):
-            code = f"import torch, {imports}; torch.tensor([2**40]).to('xla').add(1).cpu()"
+            stored = "torch.tensor(0.1, dtype=torch.float64).to('xla')"
+            code = f"import torch, {imports}; print({stored}.item())"
             result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-            print(result.returncode, "does not fit 32 bits" in result.stderr)
+            print(result.returncode, float(result.stdout) == 0.1)
 
         child("torch_xla")
         child("xla_ext")
         torch_xla.device()
         child("torch_xla")
     """
-    assert output_of(run(script)).splitlines() == ["0 False", "1 True", "0 False"]
+    assert output_of(run(script)).splitlines() == ["0 True", "0 False", "0 True"]
 
 
 def work_in_threads():
@@ -152,6 +151,7 @@ def test_exit_with_work_and_a_failed_check_in_flight():
         x, counts = torch.ones(800, 800).to("xla"), torch.tensor([2**20]).to("xla")
         for _ in range(20):
             x, counts = x @ x / 800, counts * 3
+            row = x[counts]
             torch_xla.sync()
     """
     result = support.run_in_new_python(script, XLA_EXT_DOWNCAST=1)
@@ -165,10 +165,12 @@ def test_the_persistent_cache_keeps_checks_and_never_serves_other_settings(tmp_p
         if os.environ["XLA_EXT_DOWNCAST"]:
             import xla_ext
         torch_xla.runtime.initialize_cache(sys.argv[1])
-        try:
-            print((torch.tensor([2**30]).to("xla") * 5).tolist())
-        except RuntimeError as error:
-            print("does not fit 32 bits" in str(error))
+        for first in (3, 2**40):  # the second needs another variant
+            try:
+                place = torch.tensor([first]).to("xla") + 1
+                print(torch.arange(9).to("xla")[place].item(), end=" ")
+            except RuntimeError as error:
+                print("index out of range" in str(error))
     """
     cache, dump = tmp_path / "cache", tmp_path / "dump"
 
@@ -176,18 +178,18 @@ def test_the_persistent_cache_keeps_checks_and_never_serves_other_settings(tmp_p
         output = output_of(run(script, cache, XLA_FLAGS=xla_dump.flags(dump), **settings))
         return output, "cold" if xla_dump.take_programs(dump) else "warm"
 
-    assert start() == ("True", "cold")
-    assert start() == ("True", "warm")
-    (entry,) = cache.glob("xla-ext-*")
+    assert start() == ("4 True", "cold")
+    assert start() == ("4 True", "warm")
+    entry, _ = cache.glob("xla-ext-*")
     entry.write_bytes(entry.read_bytes()[:-100])
-    assert start() == ("True", "cold")
-    assert start(XLA_EXT_DISABLE="overflow_check") == (f"[{2**30}]", "cold")
-    assert start(XLA_EXT_DOWNCAST="") == (f"[{5 * 2**30}]", "cold")
-    assert start() == ("True", "warm")
+    assert start() == ("4 True", "cold")
+    assert start(XLA_EXT_DISABLE="bounds_check") == ("4 0", "cold")
+    assert start(XLA_EXT_DOWNCAST="") == ("4 8", "cold")
+    assert start() == ("4 True", "warm")
 
 
 def test_checkpoints_are_ordinary_int64_both_ways(device, tmp_path):
-    state = {"ids": torch.tensor([-3, 2**31 - 1]), "step": torch.tensor(2**40)}
+    state = {"ids": torch.tensor([-3, 2**61 - 1]), "step": torch.tensor(2**40)}
     moved = {name: x.to(device) + 0 for name, x in state.items()}
     torch.save(moved, tmp_path / "torch.pt")
     xm.save(moved, str(tmp_path / "xm.pt"))
@@ -246,6 +248,7 @@ def test_while_loop_carries_wide_values(device):
     assert (steps.item(), (powers >> 38).tolist()) == (0, [4, -12])
 
 
+@pytest.mark.slow
 def test_the_trainer_on_an_unedited_script(tmp_path):
     (tmp_path / "train.py").write_text("""
 import torch, transformers as hf
@@ -270,9 +273,7 @@ print(model.device.type, losses[-1] < losses[0])
 
 
 def compiled(tmp_path, source, *options):
-    include = importlib.metadata.distribution("xla-cpu-pjrt").locate_file(
-        "xla_plugins/xla_cpu_pjrt/include"
-    )
+    include = support.CPU_PLUGIN / "include"
     (tmp_path / "source.c").write_text(source)
     command = ["cc", "-D_GNU_SOURCE", f"-I{include}", "source.c", *options, "-o", "built"]
     subprocess.run(command, cwd=tmp_path, check=True)
@@ -319,13 +320,15 @@ def test_strided_uploads(tmp_path):
         Setup setup;
         PJRT_Api real;
         static void show(int64_t* data, int rows, int columns, int down, int across) {
-          int32_t out[6];
-          PJRT_Error* error = narrow_elements(
+          int32_t out[6], deltas[6] = {0};
+          Span span;
+          Upload* upload =
               &ARGS(PJRT_Client_BufferFromHostBuffer, .data = data, .type = PJRT_Buffer_Type_S64,
                     .dims = (int64_t[]){rows, columns}, .num_dims = 2,
-                    .byte_strides = (int64_t[]){8 * down, 8 * across}, .num_byte_strides = 2), out);
-          for (int i = 0; i < rows * columns && !error; i++) printf("%d ", out[i]);
-          puts(error ? "refused" : "");
+                    .byte_strides = (int64_t[]){8 * down, 8 * across}, .num_byte_strides = 2);
+          if (write_first_words(upload, out, &span)) write_second_words(upload, deltas);
+          for (int i = 0; i < rows * columns; i++) printf("%ld ", out[i] + deltas[i] * (1L << 32));
+          puts("");
         }
         int main(void) {
           int64_t data[] = {0, -1, 2, 3, 4, 5, 1LL << 40, 7};
@@ -336,10 +339,8 @@ def test_strided_uploads(tmp_path):
           show(data, 2, 2, 4, 2);
         }
     """
-    folder = support.ROOT / "xla_ext/interposer/src"
-    program = compiled(
-        tmp_path, source, f"-I{folder}", folder / "elements.c", folder / "errors.c", "-lm"
-    )
+    folder = support.ROOT / "xla_ext/_runtime/interposer/src"
+    program = compiled(tmp_path, source, f"-I{folder}", folder / "host_convert.c", "-lm")
     lines = subprocess.run(
         [program], capture_output=True, text=True, check=True
     ).stdout.splitlines()
@@ -348,5 +349,5 @@ def test_strided_uploads(tmp_path):
         "5 4 2 -1",
         "-1 4 7 -1 4 7",
         "",
-        "refused",
+        f"0 2 4 {2**40}",
     ]

@@ -77,6 +77,7 @@ def train_llama_on_stock(mode):
 
 
 @pytest.mark.parametrize("mode", ["lazy", "eager", "compile", "spmd"])
+@pytest.mark.slow
 def test_each_mode_trains_with_no_more_compiles_or_fallbacks_than_stock(mode):
     settings = support.SPMD if mode == "spmd" else {}
     history, compiles, fallbacks, wide = support.in_new_process(

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import torch
 import torch_xla
 import transformers
@@ -114,6 +115,7 @@ def resnet_step(inputs):
     )
 
 
+@pytest.mark.slow
 def test_resnet():
     inputs = {"pixel_values": noise(1, 3, 64, 64), "labels": torch.tensor([281])}
     model = transformers.ResNetForImageClassification.from_pretrained(RESNET)

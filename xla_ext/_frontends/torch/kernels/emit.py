@@ -69,6 +69,8 @@ def host_scalar(number: complex, dtype: torch.dtype) -> Tensor:
 def _host_scalar(_spelling: str, number: complex, dtype: torch.dtype) -> Tensor:
     """The spelling keeps apart numbers that compare equal, such as 0.0 and -0.0."""
     exact = {float: torch.float64, complex: torch.complex128}.get(type(number), torch.int64)
+    if exact is torch.int64 and number.real >= 2**63:
+        exact = torch.uint64
     return torch.scalar_tensor(number, dtype=exact, device="cpu").to(dtype)
 
 

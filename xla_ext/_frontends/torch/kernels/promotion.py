@@ -13,7 +13,7 @@ from xla_ext._frontends.torch.kernels.op import Kernel, Op
 from xla_ext._runtime.op_names import OpName
 
 _INTEGERS = frozenset(
-    {torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint32, torch.int64}
+    {torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint32, torch.int64, torch.uint64}
 )
 
 
@@ -63,6 +63,16 @@ def _as_tensors(a: Any, b: Any) -> list[Tensor]:
     return [x if isinstance(x, Tensor) else host_scalar(x, dtype) for x in (a, b)]
 
 
+def _compare(name: str, stock: Kernel, x: Tensor, other: Any) -> Any:
+    """A Python float takes the tensor's type. torch_xla widens the tensor to float64 instead."""
+    if not isinstance(other, float) or x.dtype is torch.float64 or x.is_complex():
+        return stock(x, other)
+    dtype = torch.result_type(x, other)
+    return getattr(torch, name)(
+        x if x.dtype is dtype else x.to(dtype), scalar(other, dtype, x.device)
+    )
+
+
 def _where(stock: Kernel, condition: Tensor, a: Tensor, b: Tensor) -> Any:
     return _promoting(functools.partial(stock, condition), a, b)
 
@@ -85,6 +95,7 @@ def _device_of(*values: Any) -> torch.device:
 _BINARY = """add.Tensor sub.Tensor rsub.Tensor remainder.Tensor fmod.Tensor pow.Tensor_Tensor
     maximum minimum clamp_min.Tensor clamp_max.Tensor bitwise_and.Tensor bitwise_or.Tensor
     bitwise_xor.Tensor"""
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SHIFTS = """__lshift__.Scalar __lshift__.Tensor bitwise_left_shift.Tensor
     __rshift__.Scalar __rshift__.Tensor bitwise_right_shift.Tensor"""
 
@@ -106,9 +117,10 @@ SHIFT = Op(
 )
 SCALAR_PROMOTION = Op(
     OpName.SCALAR_PROMOTION,
-    "arithmetic between an integer tensor and a 0-d integer of another dtype",
+    "arithmetic with a 0-d integer of another dtype, and comparison with a Python float",
     wrappers={
         **dict.fromkeys(_BINARY.split(), _promoting),
+        **{f"{name}.Scalar": functools.partial(_compare, name) for name in _COMPARISONS},
         "where.self": _where,
         "clamp.Tensor": _clamp,
     },

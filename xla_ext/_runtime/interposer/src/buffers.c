@@ -1,4 +1,6 @@
 // Buffers that hold 32-bit elements and say that they hold 64-bit ones.
+#include <stdio.h>
+
 #include "interposer.h"
 
 static Table buffers = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -7,9 +9,39 @@ WideBuffer* wide_buffer(const PJRT_Buffer* buffer) {
   return (WideBuffer*)table_find(&buffers, buffer);
 }
 
+Span span_of(const WideBuffer* wide) {
+  if (!wide->results || !results_passed(wide->results, wide->check)) return wide->span;
+  Span span = wide->span, word = word_span(wide->type);
+  return (Span){span.low > word.low ? span.low : word.low,
+                span.high < word.high ? span.high : word.high};
+}
+
+static void list_candidate(Entry* entry, void* stream) {
+  WideBuffer* wide = (WideBuffer*)entry;
+  if (!is_wide_integer(wide->type)) return;
+  PJRT_Buffer_Dimensions_Args shape =
+      ARGS(PJRT_Buffer_Dimensions, .buffer = (PJRT_Buffer*)entry->handle);
+  discard(real.PJRT_Buffer_Dimensions(&shape));
+  // Most outputs that may not fit do, and a variant that is too wide would stay so.
+  Span span = wide->results ? word_span(wide->type) : wide->span;
+  Candidate candidate = {span, wide->type, shape.num_dims, 1, wide->is_used};
+  for (size_t axis = 0; axis < shape.num_dims; axis++) candidate.size *= shape.dims[axis];
+  fwrite(&candidate, sizeof candidate, 1, stream);
+}
+
+Bytes list_candidates(void) {
+  Bytes list = {0};
+  FILE* stream = open_memstream(&list.data, &list.size);
+  if (!stream) return list;
+  table_visit(&buffers, list_candidate, stream);
+  fclose(stream);
+  list.size -= list.size % sizeof(Candidate);  // memory may have run out
+  return list;
+}
+
 static void release_parts(const WideBuffer* wide) {
-  destroy_buffer(wide->delta);
-  destroy_buffer(wide->zeros);
+  destroy_buffer(wide->second);
+  destroy_buffer(wide->filled);
   results_release(wide->results);
 }
 
@@ -66,8 +98,9 @@ static PJRT_Error* copy_whole(Copy* copy, PJRT_Buffer* source, void* destination
   WideBuffer* wide = wide_buffer(source);
   PJRT_Error* error = copy(source, destination, result);
   if (error || !wide) return error;
-  WideBuffer facts = {.type = wide->type, .check = wide->check};
-  if (wide->delta) error = copy(wide->delta, destination, &facts.delta);
+  WideBuffer facts =
+      {.type = wide->type, .fill = wide->fill, .span = wide->span, .check = wide->check};
+  if (wide->second) error = copy(wide->second, destination, &facts.second);
   if (!error) {
     facts.results = results_retain(wide->results);
     error = track_buffer(*result, facts);

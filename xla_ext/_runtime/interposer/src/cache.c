@@ -1,20 +1,19 @@
 // Loads and stores the executables that executable_cache.py keeps. Any failure here only means a compile.
 #include "interposer.h"
 
-bool load_cached(PJRT_Client_Compile_Args* args, const Bytes* serialized) {
-  if (!serialized->data || !real.PJRT_Executable_DeserializeAndLoad) return false;
+PJRT_LoadedExecutable* load_cached(const Bytes* serialized) {
+  if (!serialized->data || !real.PJRT_Executable_DeserializeAndLoad) return NULL;
   PJRT_Executable_DeserializeAndLoad_Args load =
-      ARGS(PJRT_Executable_DeserializeAndLoad, .client = args->client,
+      ARGS(PJRT_Executable_DeserializeAndLoad, .client = client,
            .serialized_executable = serialized->data,
            .serialized_executable_size = serialized->size);
   PJRT_Error* error = real.PJRT_Executable_DeserializeAndLoad(&load);
   discard(error);
-  if (!error) args->executable = load.loaded_executable;
-  return !error;
+  return error ? NULL : load.loaded_executable;
 }
 
-void store_cached(PJRT_LoadedExecutable* loaded, Answer* answer) {
-  if (!answer->cache_entry.data || !real.PJRT_Executable_Serialize) return;
+void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry) {
+  if (!cache_entry->data || !real.PJRT_Executable_Serialize) return;
   PJRT_LoadedExecutable_GetExecutable_Args inner =
       ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = loaded);
   PJRT_Error* error = real.PJRT_LoadedExecutable_GetExecutable(&inner);
@@ -24,8 +23,10 @@ void store_cached(PJRT_LoadedExecutable* loaded, Answer* answer) {
       ARGS(PJRT_Executable_Serialize, .executable = inner.executable);
   discard(error = real.PJRT_Executable_Serialize(&out));
   if (!error) {
-    hold_interrupt(answer);
-    setup.store(&(Bytes){(char*)out.serialized_bytes, out.serialized_bytes_size}, answer);
+    Bytes executable = {(char*)out.serialized_bytes, out.serialized_bytes_size};
+    Answer answer = {0};
+    ask(&(Request){STORE, {*cache_entry, executable}}, &answer);
+    close_answer(&answer);
     out.serialized_executable_deleter(out.serialized_executable);
   }
   discard(CALL(PJRT_Executable_Destroy, .executable = inner.executable));

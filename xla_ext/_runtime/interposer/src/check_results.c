@@ -10,7 +10,8 @@ enum { FAILED = 0xB50000 };
 
 struct CheckResults {
   atomic_int references;
-  atomic_bool is_requested, is_known;
+  atomic_bool is_requested;
+  bool is_known;
   pthread_mutex_t requesting, waiting;
   Manifest* manifest;
   PJRT_Buffer* status;
@@ -18,8 +19,6 @@ struct CheckResults {
   PJRT_Event* copied;  // NULL until it is requested, and if that failed
   CheckResults* next;
   uint64_t number;
-  // An output that has its delta is right until a program reads it without.
-  atomic_bool* is_harmless;
   int32_t values[];
 };
 
@@ -111,9 +110,8 @@ static void wait_for(CheckResults* results) {
     results->is_known = true;
     if (is_lost) announce("a program failed on the device, so its checks could not be read");
     for (size_t i = 0; !is_lost && i < results->manifest->check_count; i++) {
-      if (has_failed(results, i) && !results->is_harmless[i]) {
-        announce(results->manifest->messages[i]);
-      }
+      const char* message = results->manifest->messages[i];
+      if (message && has_failed(results, i)) announce(message);
     }
     discard(error);
     destroy_buffer(results->status);
@@ -159,7 +157,7 @@ static void collect(Queue* queue, Patience patience) {
 PJRT_Error* results_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* device,
                           CheckResults** watched) {
   Queue* queue = open_queue(device);
-  size_t size = sizeof(CheckResults) + manifest->check_count * (sizeof(int32_t) + sizeof(atomic_bool));
+  size_t size = sizeof(CheckResults) + manifest->check_count * sizeof(int32_t);
   CheckResults* results = queue ? calloc(1, size) : NULL;
   PJRT_Error* error = results ? NULL : out_of_memory();
   if (results) {
@@ -168,11 +166,6 @@ PJRT_Error* results_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
     pthread_mutex_init(&results->waiting, NULL);
     results->manifest = manifest_retain(manifest);
     results->status = status;
-    results->is_harmless = (atomic_bool*)&results->values[manifest->check_count];
-    for (size_t i = 0; i < manifest->output_count; i++) {
-      Output output = manifest->outputs[i];
-      if (output.check != NONE) results->is_harmless[output.check] = output.delta != NONE;
-    }
     PJRT_Buffer_ReadyEvent_Args ready = ARGS(PJRT_Buffer_ReadyEvent, .buffer = status);
     error = real.PJRT_Buffer_ReadyEvent(&ready);
     results->computed = ready.event;
@@ -214,14 +207,12 @@ void results_on_launch(PJRT_Device* device) {
   if (queue) collect(queue, IF_COPIED);
 }
 
-// A program takes a checked output for its 32-bit value. If the results are not known yet, a
-// failure will be announced when they are.
-void results_on_use(CheckResults* results, int check) {
-  results->is_harmless[check] = false;
-  if (results->is_known && has_failed(results, check)) announce(results->manifest->messages[check]);
+bool results_passed(CheckResults* results, int check) {
+  wait_for(results);
+  return !has_failed(results, check);
 }
 
-PJRT_Error* results_on_read(PJRT_Buffer* buffer, CheckResults* own, int check) {
+PJRT_Error* results_on_read(PJRT_Buffer* buffer) {
   PJRT_Buffer_Device_Args owner = ARGS(PJRT_Buffer_Device, .buffer = buffer);
   PJRT_Error* error = real.PJRT_Buffer_Device(&owner);
   if (error) return error;
@@ -232,11 +223,9 @@ PJRT_Error* results_on_read(PJRT_Buffer* buffer, CheckResults* own, int check) {
   for (Queue* queue = queues; queue; queue = queue->next) {
     collect(queue, queue == home ? ALWAYS : IF_COMPUTED);
   }
-  if (own) wait_for(own);
   pthread_mutex_lock(&lock);
   error = home->failure;
   home->failure = NULL;
   pthread_mutex_unlock(&lock);
-  if (!error && own && has_failed(own, check)) return failure_of(own->manifest->messages[check]);
   return error;
 }

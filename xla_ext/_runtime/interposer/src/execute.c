@@ -1,6 +1,6 @@
 // Launches a rewritten program: adds the arguments and takes the outputs that its caller does not
-// know of. This runs on threads that others wait for, so it never calls Python or waits
-// for a program.
+// know of. This runs on threads that others wait for, so it never takes the GIL, and
+// waits for an earlier program only to see whether that one's output fits.
 #include "interposer.h"
 
 static PJRT_Error* list_arguments(const Manifest* manifest, PJRT_Buffer* const* given, size_t count,
@@ -9,15 +9,16 @@ static PJRT_Error* list_arguments(const Manifest* manifest, PJRT_Buffer* const* 
   for (size_t i = 0; i < count; i++) {
     WideBuffer* wide = wide_buffer(all[i] = given[i]);
     if (!wide) continue;
-    bool takes_delta =
-        split < manifest->split_argument_count && (size_t)manifest->split_arguments[split] == i;
-    if (wide->results && !(takes_delta && wide->delta)) results_on_use(wide->results, wide->check);
-    PJRT_Error* error = takes_delta ? delta_or_zeros(given[i], wide, &all[count + split++]) : NULL;
+    wide->is_used = true;
+    if (split == manifest->split_argument_count || (size_t)manifest->split_arguments[split] != i) {
+      continue;
+    }
+    PJRT_Error* error = second_buffer(given[i], wide, &all[count + split++]);
     if (error) return error;
   }
   if (split == manifest->split_argument_count) return NULL;
   return make_error(PJRT_Error_Code_INVALID_ARGUMENT,
-                    "xla-ext: argument %d of this program must be a 64-bit integer",
+                    "xla-ext: argument %d of this program must have a 64-bit type",
                     manifest->split_arguments[split]);
 }
 
@@ -28,11 +29,11 @@ static PJRT_Error* hand_over(const Manifest* manifest, CheckResults* results, PJ
     Output output = manifest->outputs[i];
     wanted[i] = all[i];
     if (output.wide_type == NONE) continue;
-    WideBuffer facts = {.type = output.wide_type, .check = output.check};
+    WideBuffer facts = {.type = output.wide_type, .span = output.span, .check = output.check};
     if (output.check != NONE) facts.results = results_retain(results);
-    if (output.delta != NONE) {
-      facts.delta = all[output.delta];
-      all[output.delta] = NULL;
+    if (output.second != NONE) {
+      facts.second = all[output.second];
+      all[output.second] = NULL;
     }
     PJRT_Error* error = track_buffer(all[i], facts);
     if (error) return error;
@@ -61,14 +62,18 @@ static PJRT_Error* take_outputs(PJRT_LoadedExecutable_Execute_Args* args, Manife
 }
 
 PJRT_Error* loaded_execute(PJRT_LoadedExecutable_Execute_Args* args) {
-  Manifest* manifest = manifest_of(args->executable);
   results_on_launch(args->execute_device);
+  const Variant* variant;
+  PJRT_Error* error = choose_variant(args, &variant);
+  if (error) return error;
+  Manifest* manifest = variant->manifest;
 
   // Newer plugins reject the shorter options of torch_xla's older PJRT.
   PJRT_ExecuteOptions options;
   copy_padded(&options, PJRT_ExecuteOptions_STRUCT_SIZE, args->options);
   PJRT_LoadedExecutable_Execute_Args launch;
   copy_padded(&launch, PJRT_LoadedExecutable_Execute_Args_STRUCT_SIZE, args);
+  launch.executable = variant->executable;
   launch.options = &options;
   launch.num_args += manifest->split_argument_count;
 
@@ -77,7 +82,6 @@ PJRT_Error* loaded_execute(PJRT_LoadedExecutable_Execute_Args* args) {
   if (!buffers) return out_of_memory();
   PJRT_Buffer* const* arguments[args->num_devices + 1];
   PJRT_Buffer** outputs[args->num_devices + 1];
-  PJRT_Error* error = NULL;
   for (size_t device = 0; device < args->num_devices && !error; device++) {
     PJRT_Buffer** list = buffers + device * per_device;
     arguments[device] = list;

@@ -1,6 +1,5 @@
 // Narrows host data on its way to the device, and widens it on its way back.
 #include <float.h>
-#include <inttypes.h>
 #include <math.h>
 
 #include "interposer.h"
@@ -19,8 +18,13 @@ size_t narrow_size(PJRT_Buffer_Type wide_type) {
   return wide_type == PJRT_Buffer_Type_C128 ? 8 : 4;
 }
 
+bool is_wide_integer(PJRT_Buffer_Type type) {
+  return type == PJRT_Buffer_Type_S64 || type == PJRT_Buffer_Type_U64;
+}
+
 static void notice_once(Notice notice) {
   static atomic_int given;
+  if (given & notice) return;
   if (!(atomic_fetch_or(&given, notice) & notice)) setup.defer(setup.notice, (void*)notice);
 }
 
@@ -30,81 +34,147 @@ static uint64_t load(const char* from) {
   return value;
 }
 
-// Adding `bias` moves the values that fit to 0..2^32-1. The loop has no branch, so it vectorises.
-static inline uint64_t bits_beyond_32(const char* from, int64_t stride, size_t count, uint64_t bias,
-                                   uint32_t* out) {
-  uint64_t seen = 0;
-  for (size_t i = 0; i < count; i++, from += stride) {
-    seen |= load(from) + bias;
-    out[i] = (uint32_t)load(from);
+// Elements that are evenly spaced, and where their words go.
+typedef struct {
+  const char* from;
+  int64_t stride;
+  size_t count;
+  uint32_t* out;
+} Row;
+
+// What a pass over the elements has found. The loops that gather this have no branch, and vectorise.
+typedef struct {
+  uint64_t bits;    // of all elements, joined by or
+  uint64_t digits;  // the same, with negative ones inverted
+} Findings;
+
+static inline void low_words(Row row, int64_t stride, Findings* findings) {
+  uint64_t bits = 0, changes = 0;
+  for (size_t i = 0; i < row.count; i++, row.from += stride) {
+    uint64_t value = load(row.from);
+    bits |= value;
+    changes |= value ^ -(value >> 63);
+    row.out[i] = (uint32_t)value;
   }
-  return seen >> 32;
+  findings->bits |= bits;
+  findings->digits |= changes;
 }
 
-static PJRT_Error* narrow_integers(bool is_signed, const char* from, int64_t stride, size_t count,
-                                   uint32_t* out) {
-  uint64_t bias = is_signed ? UINT64_C(1) << 31 : 0;
-  bool fits = stride == 8 ? !bits_beyond_32(from, 8, count, bias, out)
-                          : !bits_beyond_32(from, stride, count, bias, out);
-  if (fits) return NULL;
-  while (!((load(from) + bias) >> 32)) from += stride;
-  bool is_negative = is_signed && (int64_t)load(from) < 0;
-  return make_error(PJRT_Error_Code_OUT_OF_RANGE,
-                    "xla-ext: the value %s%" PRIu64 " in %s tensor does not fit 32 bits, so the "
-                    "tensor cannot be moved to the device. Bring its values into range on the CPU "
-                    "first, or split it into two tensors; a Python scalar may be of any size.",
-                    is_negative ? "-" : "", is_negative ? -load(from) : load(from),
-                    is_signed ? "an int64" : "a uint64");
+static void high_word_deltas(Row row, bool is_signed) {
+  for (size_t i = 0; i < row.count; i++, row.from += row.stride) {
+    uint64_t value = load(row.from);
+    row.out[i] = (value >> 32) + (is_signed ? (uint32_t)value >> 31 : 0);
+  }
 }
 
-static float narrow_float(const char* from) {
+// Gives the leading part.
+static float split_float(const char* from, float* trailing) {
   double value;
   memcpy(&value, from, sizeof value);
+  *trailing = 0;
   // finfo's extremes mean "the largest" and "the smallest", as in the narrow_floats pass.
   if (fabs(value) == DBL_MAX) return value < 0 ? -FLT_MAX : FLT_MAX;
   if (fabs(value) == DBL_MIN) return value < 0 ? -FLT_MIN : FLT_MIN;
-  float narrow = (float)value;
-  if (isinf(narrow) && !isinf(value)) notice_once(NOTICE_INFINITE);
-  return narrow;
+  float leading = (float)value;
+  if (isinf(leading) && !isinf(value)) notice_once(NOTICE_INFINITE);
+  if (!setup.pairs_floats || !(fabsf(leading) < FLT_MAX) || leading == value) return leading;
+  // Toward zero, with the last digit set if that loses any, so that float64_check can tell.
+  double rest = value - leading;
+  float nearest = (float)rest;
+  uint32_t bits;
+  memcpy(&bits, &nearest, sizeof bits);
+  bits = (bits - (fabsf(nearest) > fabs(rest))) | (nearest != rest);
+  memcpy(trailing, &bits, sizeof bits);
+  return leading;
 }
 
-static PJRT_Error* narrow_row(PJRT_Buffer_Type type, const char* from, int64_t stride, size_t count,
-                              void* out) {
-  if (type == PJRT_Buffer_Type_S64 || type == PJRT_Buffer_Type_U64) {
-    return narrow_integers(type == PJRT_Buffer_Type_S64, from, stride, count, out);
+static void float_parts(Row row, bool is_second, Findings* findings) {
+  for (size_t i = 0; i < row.count; i++, row.from += row.stride) {
+    float trailing, leading = split_float(row.from, &trailing);
+    memcpy(&row.out[i], is_second ? &trailing : &leading, sizeof leading);
+    findings->bits |= trailing != 0;
+    if (fabsf(trailing) >= FLT_MIN || fabsf(leading) > 0x1p-80f) continue;
+    // Devices take a subnormal part for zero.
+    double value, kept = fabsf(leading) < FLT_MIN ? 0 : leading;
+    memcpy(&value, row.from, sizeof value);
+    findings->digits |= fabs(value) != DBL_MIN && fabs(value - kept) > fabs(value) * 0x1p-44;
   }
-  for (float* next = out; count--; from += stride) {
-    *next++ = narrow_float(from);
-    if (type == PJRT_Buffer_Type_C128) *next++ = narrow_float(from + sizeof(double));
-  }
-  return NULL;
 }
 
-PJRT_Error* narrow_elements(const PJRT_Client_BufferFromHostBuffer_Args* upload, void* out) {
+static void complex_parts(Row row) {
+  for (size_t i = 0; i < 2 * row.count; i++) {
+    const char* from = row.from + (int64_t)(i / 2) * row.stride + i % 2 * sizeof(double);
+    float trailing, leading = split_float(from, &trailing);
+    memcpy(&row.out[i], &leading, sizeof leading);
+  }
+}
+
+static void convert_row(PJRT_Buffer_Type type, Row row, bool is_second, Findings* findings) {
+  if (type == PJRT_Buffer_Type_C128) {
+    complex_parts(row);
+  } else if (type == PJRT_Buffer_Type_F64) {
+    float_parts(row, is_second, findings);
+  } else if (is_second) {
+    high_word_deltas(row, type == PJRT_Buffer_Type_S64);
+  } else if (row.stride == 8) {
+    low_words(row, 8, findings);
+  } else {
+    low_words(row, row.stride, findings);
+  }
+}
+
+static Findings convert(const Upload* upload, bool is_second, void* out) {
   size_t size = narrow_size(upload->type), count = 1;
   for (size_t axis = 0; axis < upload->num_dims; axis++) count *= upload->dims[axis];
-  bool is_float = upload->type == PJRT_Buffer_Type_F64 || upload->type == PJRT_Buffer_Type_C128;
-  if (is_float && upload->num_dims) notice_once(NOTICE_FLOAT64);
 
   // A row is as many trailing axes as have evenly spaced elements.
-  size_t outer_axes = upload->num_byte_strides, row_length = outer_axes ? 1 : count;
-  int64_t stride = 2 * size;
+  size_t outer_axes = upload->num_byte_strides;
+  Row row = {.stride = 2 * size, .count = outer_axes ? 1 : count};
   for (; outer_axes; outer_axes--) {
     int64_t length = upload->dims[outer_axes - 1], step = upload->byte_strides[outer_axes - 1];
-    if (row_length == 1) stride = step;
-    if (length != 1 && step != stride * (int64_t)row_length) break;
-    row_length *= length;
+    if (row.count == 1) row.stride = step;
+    if (length != 1 && step != row.stride * (int64_t)row.count) break;
+    row.count *= length;
   }
-  for (size_t done = 0; done < count; done += row_length) {
-    const char* row = upload->data;
-    for (size_t axis = outer_axes, rest = done / row_length; axis--; rest /= upload->dims[axis]) {
-      row += (int64_t)(rest % upload->dims[axis]) * upload->byte_strides[axis];
+  Findings findings = {0};
+  for (size_t done = 0; done < count; done += row.count) {
+    row.from = upload->data;
+    for (size_t axis = outer_axes, rest = done / row.count; axis--; rest /= upload->dims[axis]) {
+      row.from += (int64_t)(rest % upload->dims[axis]) * upload->byte_strides[axis];
     }
-    PJRT_Error* error = narrow_row(upload->type, row, stride, row_length, (char*)out + done * size);
-    if (error) return error;
+    row.out = (uint32_t*)((char*)out + done * size);
+    convert_row(upload->type, row, is_second, &findings);
   }
-  return NULL;
+  return findings;
 }
+
+Span word_span(PJRT_Buffer_Type type) {
+  return type == PJRT_Buffer_Type_S64 ? (Span){INT32_MIN, INT32_MAX} : (Span){0, UINT32_MAX};
+}
+
+// No element has a bit that `bits` lacks, so none is greater.
+static Span span_in(const Upload* upload, Findings found) {
+  bool has_top_bit = found.bits >> 63;
+  if (upload->type == PJRT_Buffer_Type_U64) return (Span){0, has_top_bit ? INT64_MAX : (int64_t)found.bits};
+  if (!upload->num_dims) return (Span){found.bits, found.bits};
+  return (Span){has_top_bit ? ~(int64_t)found.digits : 0, found.digits};
+}
+
+bool write_first_words(const Upload* upload, void* out, Span* span) {
+  Findings found = convert(upload, false, out);
+  if (is_wide_integer(upload->type)) {
+    Span word = word_span(upload->type);
+    *span = span_in(upload, found);
+    return span->low < word.low || span->high > word.high;
+  }
+  // A scalar may be a Python number on its way to a float32 tensor.
+  bool is_paired = setup.pairs_floats && upload->type == PJRT_Buffer_Type_F64;
+  if (upload->num_dims && !is_paired) notice_once(NOTICE_FLOAT64);
+  if (upload->num_dims && is_paired && found.digits) notice_once(NOTICE_TINY);
+  return found.bits;
+}
+
+void write_second_words(const Upload* upload, void* out) { convert(upload, true, out); }
 
 // From the last element to the first, so that none is overwritten before it is read.
 #define WIDEN(Narrow, Wide)                                       \
@@ -125,9 +195,18 @@ void widen_in_place(PJRT_Buffer_Type wide_type, void* data, size_t narrow_bytes)
   }
 }
 
-void add_delta(void* integers, const uint32_t* delta, size_t count) {
-  for (char* next = integers; count--; next += sizeof(uint64_t)) {
-    uint64_t value = load(next) + ((uint64_t)*delta++ << 32);
+void add_second_words(PJRT_Buffer_Type wide_type, void* data, const uint32_t* words, size_t count) {
+  for (char* next = data; count--; next += sizeof(uint64_t), words++) {
+    if (is_wide_integer(wide_type)) {
+      uint64_t value = load(next) + ((uint64_t)*words << 32);
+      memcpy(next, &value, sizeof value);
+      continue;
+    }
+    double value;
+    float trailing;
+    memcpy(&value, next, sizeof value);
+    memcpy(&trailing, words, sizeof trailing);
+    if (trailing != 0) value += trailing;  // adding zero would lose the sign of -0.0
     memcpy(next, &value, sizeof value);
   }
 }

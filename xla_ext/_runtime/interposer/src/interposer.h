@@ -22,26 +22,42 @@ typedef struct {
   size_t size;
 } Bytes;
 
-// Python fills these with xla_ext_fill. An answer counts only if `code` is filled.
+// What Python is asked, and what it answers, as in answers.py.
+enum { COMPILE, WIDEN, DESCRIBE, STORE };
+enum { REQUEST_PARTS = 4, ANSWER_PARTS = 8 };
+
 typedef struct {
-  Bytes code;
-  Bytes manifest;
-  Bytes error;
-  Bytes cached;       // a serialized executable of `code`, if there is one
-  Bytes cache_entry;  // filled if Python wants one to be stored
+  uint64_t question;
+  Bytes parts[REQUEST_PARTS];
+} Request;
+
+// A part that is empty stays NULL, and any other ends in NUL.
+typedef struct {
+  union {
+    struct {
+      Bytes code, options, manifest, error;
+      Bytes cached;       // a serialized executable of `code`, if there is one
+      Bytes cache_entry;  // filled if Python wants one to be stored
+      Bytes note;         // from the helper, for the Python of this process
+      Bytes objection;    // to launching the program that was described
+    };
+    Bytes parts[ANSWER_PARTS];
+  };
   bool interrupted;  // Ctrl-C came meanwhile, and is to be delivered after the call
 } Answer;
 
+typedef void Ask(Request* request, Answer* answer);
+
 typedef struct {
   const char* library_path;
-  bool narrows_buffers;
-  void (*rewrite)(const PJRT_Program* program, const Bytes* options, Answer* answer);
-  void (*describe)(const PJRT_Program* optimized, const Bytes* manifest, Answer* answer);
-  void (*store)(const Bytes* executable, Answer* answer);
+  char* const* helper_command;
+  bool narrows_buffers, pairs_floats;
+  Ask* ask;
   int (*take_interrupt)(void);  // PyOS_InterruptOccurred
   // Py_AddPendingCall, which needs no GIL, and what it should call with a Notice.
   int (*defer)(int (*function)(void*), void* argument);
   int (*notice)(void* notice);
+  void (*take_note)(const Bytes* note);
 } Setup;
 
 extern Setup setup;
@@ -50,10 +66,15 @@ extern PJRT_Api real;  // entries that the wrapped plugin lacks are NULL
 
 // Copies a PJRT struct of any age into a zeroed one of the size that this header knows.
 void copy_padded(void* padded, size_t known_size, const void* original);
-// Takes a pending Ctrl-C, which would end the next call to Python before its first line.
-void hold_interrupt(Answer* answer);
+EXPORT void xla_ext_fill(Bytes* bytes, const char* data, size_t size);
+Ask ask_python;
+void close_answer(Answer* answer);
 void destroy_buffer(PJRT_Buffer* buffer);
 void destroy_event(PJRT_Event* event);
+
+// ---- helper.c
+
+Ask ask_helper;
 
 // ---- errors.c
 
@@ -81,24 +102,39 @@ typedef struct {
 bool table_add(Table* table, Entry* entry);
 Entry* table_find(Table* table, const void* handle);
 Entry* table_take(Table* table, const void* handle);
+// Calls `visit` on each entry, under the table's lock.
+void table_visit(Table* table, void (*visit)(Entry* entry, void* state), void* state);
 
 // ---- manifest.c: how a rewritten program's signature differs from the original's
 
 enum { NONE = -1 };
 
+// Integers from `low` to `high`. All uint64 values from 2^63 - 1 on count as that one.
 typedef struct {
+  int64_t low, high;
+} Span;
+
+typedef struct {
+  Span span;
+  int64_t argument;
+} Accepted;
+
+typedef struct {
+  Span span;
   int32_t wide_type;  // the PJRT_Buffer_Type that the caller expects, or NONE
-  int32_t delta;     // the output that holds this one's delta, or NONE
-  int32_t check;      // the check that says whether this output fits, or NONE
+  int32_t second;     // the output that is this one's second buffer, or NONE
+  int32_t check;      // the check that says whether this output fits one word, or NONE
 } Output;
 
 typedef struct {
   atomic_int references;
+  atomic_bool is_unusable;
   Bytes source;
-  size_t split_argument_count, output_count, real_output_count, check_count;
-  const int32_t* split_arguments;  // those whose delta the program takes, in rising order
+  size_t accepted_count, split_argument_count, output_count, real_output_count, check_count;
+  const Accepted* accepted;        // the arguments that may not have just any value
+  const int32_t* split_arguments;  // those whose second buffer the program takes, in rising order
   const Output* outputs;
-  const char* messages[];
+  const char* messages[];  // NULL for a check that only tells whether an output fits
 } Manifest;
 
 Manifest* manifest_parse(const char* data, size_t size);  // NULL if malformed
@@ -115,33 +151,50 @@ PJRT_Error* results_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* 
 CheckResults* results_retain(CheckResults* results);
 void results_release(CheckResults* results);
 void results_on_launch(PJRT_Device* device);
-void results_on_use(CheckResults* results, int check);
-PJRT_Error* results_on_read(PJRT_Buffer* buffer, CheckResults* own, int check);
+bool results_passed(CheckResults* results, int check);  // waits to know
+PJRT_Error* results_on_read(PJRT_Buffer* buffer);
 
 // ---- host_convert.c: narrowing and widening of host data
 
-typedef enum { NOTICE_FLOAT64 = 1, NOTICE_INFINITE = 2 } Notice;
+typedef enum { NOTICE_FLOAT64 = 1, NOTICE_INFINITE = 2, NOTICE_TINY = 4 } Notice;
+typedef PJRT_Client_BufferFromHostBuffer_Args Upload;
 
 PJRT_Buffer_Type narrow_type(PJRT_Buffer_Type type);  // the type itself unless it is wide
 size_t narrow_size(PJRT_Buffer_Type wide_type);
-// Writes the upload's elements densely, in row-major order.
-PJRT_Error* narrow_elements(const PJRT_Client_BufferFromHostBuffer_Args* upload, void* out);
+bool is_wide_integer(PJRT_Buffer_Type type);
+Span word_span(PJRT_Buffer_Type integer_type);
+// These write densely, in row-major order. The first says whether any second word is not zero.
+bool write_first_words(const Upload* upload, void* out, Span* span);
+void write_second_words(const Upload* upload, void* out);
 void widen_in_place(PJRT_Buffer_Type wide_type, void* data, size_t narrow_bytes);
-void add_delta(void* integers, const uint32_t* delta, size_t count);
+void add_second_words(PJRT_Buffer_Type wide_type, void* data, const uint32_t* words, size_t count);
 
 // ---- buffers.c
 
-// An integer is its 32-bit value plus its high-word delta times 2^32. Most have no delta.
+// An integer is its 32-bit value plus its high-word delta times 2^32, and a float64 is its leading
+// part plus its trailing one. Those second words are in a second buffer, unless all are `fill`.
 typedef struct {
   Entry entry;
   PJRT_Buffer_Type type;
-  PJRT_Buffer* delta;
-  _Atomic(PJRT_Buffer*) zeros;  // made when a program wants a delta that there is not
-  CheckResults* results;             // only a checked output has one
+  PJRT_Buffer* second;
+  uint32_t fill;                 // not zero only for a scalar
+  _Atomic(PJRT_Buffer*) filled;  // made when a program wants a second buffer that there is not
+  Span span;                     // of an integer, as far as was known when it was made
+  CheckResults* results;         // only an output that may or may not fit has them
   int check;
+  atomic_bool is_used;  // as an argument
 } WideBuffer;
 
+// What a compile is told of each integer buffer, to guess its arguments' values from.
+typedef struct {
+  Span span;
+  int64_t type, rank, size, is_used;
+} Candidate;
+
 WideBuffer* wide_buffer(const PJRT_Buffer* buffer);
+// It waits to see whether a program's output fits one word, if that was not proven.
+Span span_of(const WideBuffer* wide);
+Bytes list_candidates(void);
 // Takes what `facts` holds, even if it fails.
 PJRT_Error* track_buffer(PJRT_Buffer* buffer, WideBuffer facts);
 void drop_buffer(PJRT_Buffer* buffer);
@@ -152,7 +205,7 @@ PJRT_Buffer_CopyToMemory buffer_copy_to_memory;
 
 // ---- transfers.c
 
-PJRT_Error* delta_or_zeros(PJRT_Buffer* buffer, WideBuffer* wide, PJRT_Buffer** delta);
+PJRT_Error* second_buffer(PJRT_Buffer* buffer, WideBuffer* wide, PJRT_Buffer** second);
 PJRT_Client_BufferFromHostBuffer buffer_from_host;
 PJRT_Buffer_ToHostBuffer buffer_to_host;
 
@@ -170,7 +223,25 @@ PJRT_Compile compile_ahead_of_time;
 
 // ---- programs.c
 
-Manifest* manifest_of(const void* executable);
+typedef struct Variant {
+  PJRT_LoadedExecutable* executable;
+  Manifest* manifest;
+  _Atomic(struct Variant*) next;
+} Variant;
+
+typedef struct {
+  Entry entry;  // keyed by a PJRT_LoadedExecutable or a PJRT_Executable
+  Variant first;
+  pthread_mutex_t compiling;
+  char format[8];  // of its code
+  Bytes description;
+  PJRT_Buffer_Type* output_types;
+} Program;
+
+Program* program_of(const void* executable);
+PJRT_Error* compile_variant(Ask* ask, Request* request, const char* format, Variant* variant);
+// The program as the backend compiled it. The caller frees its code, which its format follows.
+PJRT_Error* read_compiled_loaded(PJRT_LoadedExecutable* loaded, PJRT_Program* compiled);
 PJRT_Client_Compile client_compile;
 PJRT_LoadedExecutable_Destroy loaded_destroy;
 PJRT_LoadedExecutable_GetExecutable loaded_get_executable;
@@ -181,11 +252,12 @@ PJRT_Executable_OutputElementTypes executable_output_types;
 PJRT_Executable_OutputDimensions executable_output_dimensions;
 PJRT_Executable_OutputMemoryKinds executable_output_memory_kinds;
 
-// ---- execute.c, cache.c
+// ---- variants.c, execute.c, cache.c
 
+PJRT_Error* choose_variant(const PJRT_LoadedExecutable_Execute_Args* launch, const Variant** chosen);
 PJRT_LoadedExecutable_Execute loaded_execute;
-bool load_cached(PJRT_Client_Compile_Args* args, const Bytes* serialized);
-void store_cached(PJRT_LoadedExecutable* loaded, Answer* answer);
+PJRT_LoadedExecutable* load_cached(const Bytes* serialized);  // NULL if it cannot
+void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry);
 PJRT_Executable_Serialize executable_serialize;
 PJRT_Executable_DeserializeAndLoad executable_deserialize;
 

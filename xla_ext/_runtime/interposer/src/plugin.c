@@ -1,5 +1,6 @@
 // Loads the wrapped plugin and builds the table of entries that torch_xla gets.
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "interposer.h"
@@ -20,7 +21,17 @@ void copy_padded(void* padded, size_t known_size, const void* original) {
   *(size_t*)padded = known_size;
 }
 
-void hold_interrupt(Answer* answer) { answer->interrupted |= setup.take_interrupt(); }
+void ask_python(Request* request, Answer* answer) {
+  // A pending Ctrl-C would end the call before its first line.
+  answer->interrupted |= setup.take_interrupt();
+  setup.ask(request, answer);
+}
+
+void close_answer(Answer* answer) {
+  for (size_t i = 0; i < ANSWER_PARTS; i++) free(answer->parts[i].data);
+  if (answer->interrupted) raise(SIGINT);
+  *answer = (Answer){0};
+}
 
 void destroy_buffer(PJRT_Buffer* buffer) {
   if (buffer) discard(CALL(PJRT_Buffer_Destroy, .buffer = buffer));

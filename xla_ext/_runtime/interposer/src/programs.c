@@ -1,47 +1,43 @@
 // Compiles the program that Python gives for each one, and describes it as the original.
-#include <signal.h>
+#include <stdio.h>
 
 #include "interposer.h"
 
-typedef struct {
-  Entry entry;  // keyed by a PJRT_LoadedExecutable or a PJRT_Executable
-  Manifest* manifest;
-  Bytes description;
-  PJRT_Buffer_Type* output_types;
-} Program;
-
 static Table programs = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static Program* program_of(const void* executable) {
-  return (Program*)table_find(&programs, executable);
+Program* program_of(const void* executable) { return (Program*)table_find(&programs, executable); }
+
+static Manifest* manifest_of(const void* executable) {
+  return program_of(executable)->first.manifest;
 }
 
-Manifest* manifest_of(const void* executable) { return program_of(executable)->manifest; }
-
-static bool track(const void* executable, Manifest* manifest) {
+// Takes `manifest`, even if it fails.
+static Program* track(const void* executable, Manifest* manifest) {
   Program* program = malloc(sizeof *program);
   if (program) {
-    *program = (Program){.entry.handle = executable, .manifest = manifest};
-    if (table_add(&programs, &program->entry)) return true;
+    *program = (Program){.entry.handle = executable,
+                         .first.manifest = manifest,
+                         .compiling = PTHREAD_MUTEX_INITIALIZER};
+    if (table_add(&programs, &program->entry)) return program;
   }
   manifest_release(manifest);
   free(program);
-  return false;
+  return NULL;
 }
 
 static void forget(const void* executable) {
   Program* program = (Program*)table_take(&programs, executable);
   if (!program) return;
-  manifest_release(program->manifest);
+  for (Variant *variant = program->first.next, *next; variant; variant = next) {
+    next = variant->next;
+    discard(CALL(PJRT_LoadedExecutable_Destroy, .executable = variant->executable));
+    manifest_release(variant->manifest);
+    free(variant);
+  }
+  manifest_release(program->first.manifest);
   free(program->description.data);
   free(program->output_types);
   free(program);
-}
-
-static PJRT_Error* track_loaded(PJRT_LoadedExecutable* executable, Manifest* manifest) {
-  if (track(executable, manifest)) return NULL;
-  discard(CALL(PJRT_LoadedExecutable_Destroy, .executable = executable));
-  return out_of_memory();
 }
 
 static PJRT_Error* error_in(const Answer* answer) {
@@ -50,44 +46,58 @@ static PJRT_Error* error_in(const Answer* answer) {
                     answer->error.data ? answer->error.data : "the passes were interrupted");
 }
 
-static void close_answer(Answer* answer) {
-  free(answer->code.data);
-  free(answer->manifest.data);
-  free(answer->error.data);
-  free(answer->cached.data);
-  free(answer->cache_entry.data);
-  if (answer->interrupted) raise(SIGINT);
+static PJRT_Error* compile_answer(Ask* ask, const Answer* answer, const char* format,
+                                  PJRT_LoadedExecutable** executable) {
+  if ((*executable = load_cached(&answer->cached))) return NULL;
+  PJRT_Program rewritten = {.struct_size = PJRT_Program_STRUCT_SIZE,
+                            .code = answer->code.data,
+                            .code_size = answer->code.size,
+                            .format = format,
+                            .format_size = strlen(format)};
+  PJRT_Client_Compile_Args args =
+      ARGS(PJRT_Client_Compile, .client = client, .program = &rewritten,
+           .compile_options = answer->options.data, .compile_options_size = answer->options.size);
+  PJRT_Error* error = real.PJRT_Client_Compile(&args);
+  if (!error) store_cached(ask, *executable = args.executable, &answer->cache_entry);
+  return error;
 }
 
-static PJRT_Error* compile_answer(PJRT_Client_Compile_Args* args, Answer* answer) {
-  Manifest* manifest = manifest_parse(answer->manifest.data, answer->manifest.size);
-  if (!manifest) return out_of_memory();
-  if (load_cached(args, &answer->cached)) return track_loaded(args->executable, manifest);
-  const PJRT_Program* original = args->program;
-  PJRT_Program rewritten;
-  copy_padded(&rewritten, PJRT_Program_STRUCT_SIZE, original);
-  rewritten.code = answer->code.data;
-  rewritten.code_size = answer->code.size;
-  args->program = &rewritten;
-  PJRT_Error* error = real.PJRT_Client_Compile(args);
-  args->program = original;
-  if (error) {
-    manifest_release(manifest);
-    return error;
+PJRT_Error* compile_variant(Ask* ask, Request* request, const char* format, Variant* variant) {
+  Answer answer = {0};
+  ask(request, &answer);
+  PJRT_Error* error = error_in(&answer);
+  if (!error && !(variant->manifest = manifest_parse(answer.manifest.data, answer.manifest.size))) {
+    error = out_of_memory();
   }
-  store_cached(args->executable, answer);
-  return track_loaded(args->executable, manifest);
+  if (!error && (error = compile_answer(ask, &answer, format, &variant->executable))) {
+    manifest_release(variant->manifest);
+  }
+  close_answer(&answer);
+  return error;
 }
 
 PJRT_Error* client_compile(PJRT_Client_Compile_Args* args) {
-  Answer answer = {0};
-  Bytes options = {(char*)args->compile_options, args->compile_options_size};
-  hold_interrupt(&answer);
-  setup.rewrite(args->program, &options, &answer);
-  PJRT_Error* error = error_in(&answer);
-  if (!error) error = compile_answer(args, &answer);
-  close_answer(&answer);
-  return error;
+  const PJRT_Program* given = args->program;
+  char format[sizeof((Program){0}).format];
+  snprintf(format, sizeof format, "%.*s", (int)given->format_size, given->format);
+  Bytes candidates = list_candidates();
+  Request request = {COMPILE,
+                     {{(char*)given->format, given->format_size},
+                      {given->code, given->code_size},
+                      {(char*)args->compile_options, args->compile_options_size},
+                      candidates}};
+  Variant first = {0};
+  PJRT_Error* error = compile_variant(ask_python, &request, format, &first);
+  free(candidates.data);
+  if (error) return error;
+  Program* program = track(first.executable, first.manifest);
+  if (!program) {
+    discard(CALL(PJRT_LoadedExecutable_Destroy, .executable = first.executable));
+    return out_of_memory();
+  }
+  memcpy(program->format, format, sizeof format);
+  args->executable = program->first.executable = first.executable;
+  return NULL;
 }
 
 PJRT_Error* loaded_destroy(PJRT_LoadedExecutable_Destroy_Args* args) {
@@ -108,25 +118,49 @@ PJRT_Error* loaded_get_executable(PJRT_LoadedExecutable_GetExecutable_Args* args
   return out_of_memory();
 }
 
-static PJRT_Error* describe(PJRT_Executable* executable, Program* program) {
-  PJRT_Program optimized = {.struct_size = PJRT_Program_STRUCT_SIZE};
+static PJRT_Error* read_compiled(PJRT_Executable* executable, PJRT_Program* compiled) {
+  *compiled = (PJRT_Program){.struct_size = PJRT_Program_STRUCT_SIZE};
   PJRT_Executable_OptimizedProgram_Args query =
-      ARGS(PJRT_Executable_OptimizedProgram, .executable = executable, .program = &optimized);
-  PJRT_Error* error = real.PJRT_Executable_OptimizedProgram(&query);  // gives the size
+      ARGS(PJRT_Executable_OptimizedProgram, .executable = executable, .program = compiled);
+  PJRT_Error* error = real.PJRT_Executable_OptimizedProgram(&query);  // gives the sizes
   if (error) return error;
-  char* code = optimized.code = malloc(optimized.code_size + 1);
-  error = code ? real.PJRT_Executable_OptimizedProgram(&query) : out_of_memory();
+  enum { LONGEST_FORMAT = 64 };
+  size_t size = compiled->code_size;
+  if (!(compiled->code = malloc(size + LONGEST_FORMAT))) return out_of_memory();
+  if ((error = real.PJRT_Executable_OptimizedProgram(&query))) return error;
+  // The format is the executable's, which may be destroyed first.
+  if (compiled->format_size > LONGEST_FORMAT) compiled->format_size = LONGEST_FORMAT;
+  compiled->format = memcpy(compiled->code + size, compiled->format, compiled->format_size);
+  return NULL;
+}
+
+PJRT_Error* read_compiled_loaded(PJRT_LoadedExecutable* loaded, PJRT_Program* compiled) {
+  PJRT_LoadedExecutable_GetExecutable_Args inner =
+      ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = loaded);
+  PJRT_Error* error = real.PJRT_LoadedExecutable_GetExecutable(&inner);
+  if (error) return error;
+  error = read_compiled(inner.executable, compiled);
+  discard(CALL(PJRT_Executable_Destroy, .executable = inner.executable));
+  return error;
+}
+
+static PJRT_Error* describe(PJRT_Executable* executable, Program* program) {
+  PJRT_Program compiled;
+  PJRT_Error* error = read_compiled(executable, &compiled);
   if (!error) {
+    Manifest* manifest = program->first.manifest;
+    Bytes format = {(char*)compiled.format, compiled.format_size};
     Answer answer = {0};
-    hold_interrupt(&answer);
-    setup.describe(&optimized, &program->manifest->source, &answer);
+    ask_python(&(Request){DESCRIBE, {format, {compiled.code, compiled.code_size}, manifest->source}},
+               &answer);
     if (!(error = error_in(&answer))) {
       program->description = answer.code;
       answer.code.data = NULL;
+      manifest->is_unusable = answer.objection.data;
     }
     close_answer(&answer);
   }
-  free(code);
+  free(compiled.code);
   return error;
 }
 
@@ -155,7 +189,7 @@ PJRT_Error* executable_num_outputs(PJRT_Executable_NumOutputs_Args* args) {
 
 PJRT_Error* executable_output_types(PJRT_Executable_OutputElementTypes_Args* args) {
   Program* program = program_of(args->executable);
-  const Manifest* manifest = program->manifest;
+  const Manifest* manifest = program->first.manifest;
   if (!program->output_types) {
     PJRT_Error* error = real.PJRT_Executable_OutputElementTypes(args);
     if (error) return error;

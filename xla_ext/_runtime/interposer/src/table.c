@@ -58,3 +58,11 @@ static Entry* look_up(Table* table, const void* handle, bool remove) {
 Entry* table_find(Table* table, const void* handle) { return look_up(table, handle, false); }
 
 Entry* table_take(Table* table, const void* handle) { return look_up(table, handle, true); }
+
+void table_visit(Table* table, void (*visit)(Entry* entry, void* state), void* state) {
+  pthread_mutex_lock(&table->lock);
+  for (size_t i = 0; i < table->bucket_count; i++) {
+    for (Entry* entry = table->buckets[i]; entry; entry = entry->next) visit(entry, state);
+  }
+  pthread_mutex_unlock(&table->lock);
+}

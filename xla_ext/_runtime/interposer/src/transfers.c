@@ -10,10 +10,10 @@ static void free_uploaded(PJRT_Error* error, void* data) {
 
 // Uploads dense, narrow `data` in place of the caller's, and frees it once the plugin is done with
 // it. That may be long after the call: some plugins read an upload only when a program needs it.
-static PJRT_Error* upload(const PJRT_Client_BufferFromHostBuffer_Args* original, void* data,
+static PJRT_Error* upload(const Upload* original, void* data,
                           PJRT_Buffer** buffer, PJRT_Event** done) {
   if (!data) return out_of_memory();
-  PJRT_Client_BufferFromHostBuffer_Args args;
+  Upload args;
   copy_padded(&args, PJRT_Client_BufferFromHostBuffer_Args_STRUCT_SIZE, original);
   int64_t strides[args.num_dims + 1], stride = narrow_size(args.type);
   for (size_t axis = args.num_dims; axis--; stride *= args.dims[axis]) strides[axis] = stride;
@@ -34,27 +34,7 @@ static PJRT_Error* upload(const PJRT_Client_BufferFromHostBuffer_Args* original,
   return NULL;
 }
 
-static uint32_t* new_word(uint32_t value) {
-  uint32_t* word = malloc(sizeof *word);
-  if (word) *word = value;
-  return word;
-}
-
-static PJRT_Error* upload_scalar(PJRT_Client_BufferFromHostBuffer_Args* args,
-                                 PJRT_Buffer** delta) {
-  uint64_t value;
-  memcpy(&value, args->data, sizeof value);
-  uint32_t low = value;
-  uint32_t rest = (value >> 32) + (args->type == PJRT_Buffer_Type_S64 ? low >> 31 : 0);
-  PJRT_Event* done = NULL;
-  PJRT_Error* error = upload(args, new_word(rest), delta, &done);
-  destroy_event(done);
-  if (!error) error = upload(args, new_word(low), &args->buffer, &args->done_with_host_buffer);
-  if (error) destroy_buffer(*delta);
-  return error;
-}
-
-static size_t narrow_bytes(const PJRT_Client_BufferFromHostBuffer_Args* args) {
+static size_t narrow_bytes(const Upload* args) {
   size_t size = narrow_size(args->type);
   for (size_t axis = 0; axis < args->num_dims; axis++) size *= args->dims[axis];
   return size;
@@ -70,50 +50,61 @@ static void* allocate_scratch(size_t size) {
   return block;
 }
 
-static PJRT_Error* upload_array(PJRT_Client_BufferFromHostBuffer_Args* args) {
-  void* narrow = allocate_scratch(narrow_bytes(args));
-  PJRT_Error* error = narrow ? narrow_elements(args, narrow) : out_of_memory();
-  if (!error) return upload(args, narrow, &args->buffer, &args->done_with_host_buffer);
-  free(narrow);
+// A scalar's second word waits on the host, since most programs never ask for it.
+static PJRT_Error* keep_second_words(const Upload* args, WideBuffer* facts) {
+  if (!args->num_dims) {
+    write_second_words(args, &facts->fill);
+    return NULL;
+  }
+  void* words = allocate_scratch(narrow_bytes(args));
+  if (words) write_second_words(args, words);
+  PJRT_Event* done = NULL;
+  PJRT_Error* error = upload(args, words, &facts->second, &done);
+  destroy_event(done);
   return error;
 }
 
-PJRT_Error* buffer_from_host(PJRT_Client_BufferFromHostBuffer_Args* args) {
+PJRT_Error* buffer_from_host(Upload* args) {
   if (narrow_type(args->type) == args->type) return real.PJRT_Client_BufferFromHostBuffer(args);
   WideBuffer facts = {.type = args->type};
-  bool is_integer = args->type == PJRT_Buffer_Type_S64 || args->type == PJRT_Buffer_Type_U64;
-  PJRT_Error* error =
-      is_integer && !args->num_dims ? upload_scalar(args, &facts.delta) : upload_array(args);
-  if (!error && (error = track_buffer(args->buffer, facts))) {
+  void* words = allocate_scratch(narrow_bytes(args));
+  if (!words) return out_of_memory();
+  bool needs_second = write_first_words(args, words, &facts.span);
+  PJRT_Error* error = needs_second ? keep_second_words(args, &facts) : NULL;
+  if (error) {
+    free(words);
+  } else if ((error = upload(args, words, &args->buffer, &args->done_with_host_buffer))) {
+    destroy_buffer(facts.second);
+  } else if ((error = track_buffer(args->buffer, facts))) {
     destroy_buffer(args->buffer);
     destroy_event(args->done_with_host_buffer);
   }
   return error;
 }
 
-static PJRT_Error* upload_zeros_like(PJRT_Buffer* buffer, PJRT_Buffer_Type wide_type,
-                                     PJRT_Buffer** zeros) {
+static PJRT_Error* upload_fill(PJRT_Buffer* buffer, const WideBuffer* wide, PJRT_Buffer** filled) {
   PJRT_Buffer_Dimensions_Args shape = ARGS(PJRT_Buffer_Dimensions, .buffer = buffer);
   PJRT_Buffer_Memory_Args place = ARGS(PJRT_Buffer_Memory, .buffer = buffer);
   PJRT_Error* error = real.PJRT_Buffer_Dimensions(&shape);
   if (error || (error = real.PJRT_Buffer_Memory(&place))) return error;
-  PJRT_Client_BufferFromHostBuffer_Args like =
-      ARGS(PJRT_Client_BufferFromHostBuffer, .client = client, .type = wide_type,
-           .dims = shape.dims, .num_dims = shape.num_dims, .memory = place.memory);
+  Upload like = ARGS(PJRT_Client_BufferFromHostBuffer, .client = client, .type = wide->type,
+                     .dims = shape.dims, .num_dims = shape.num_dims, .memory = place.memory);
+  uint32_t* words = calloc(narrow_bytes(&like) + sizeof *words, 1);
+  if (words) *words = wide->fill;
   PJRT_Event* done = NULL;
-  error = upload(&like, calloc(narrow_bytes(&like) + 1, 1), zeros, &done);
+  error = upload(&like, words, filled, &done);
   destroy_event(done);
   return error;
 }
 
-PJRT_Error* delta_or_zeros(PJRT_Buffer* buffer, WideBuffer* wide, PJRT_Buffer** delta) {
-  if (!wide->delta && !wide->zeros) {
-    PJRT_Buffer *zeros, *none = NULL;
-    PJRT_Error* error = upload_zeros_like(buffer, wide->type, &zeros);
+PJRT_Error* second_buffer(PJRT_Buffer* buffer, WideBuffer* wide, PJRT_Buffer** second) {
+  if (!wide->second && !wide->filled) {
+    PJRT_Buffer *filled, *none = NULL;
+    PJRT_Error* error = upload_fill(buffer, wide, &filled);
     if (error) return error;
-    if (!atomic_compare_exchange_strong(&wide->zeros, &none, zeros)) destroy_buffer(zeros);
+    if (!atomic_compare_exchange_strong(&wide->filled, &none, filled)) destroy_buffer(filled);
   }
-  *delta = wide->delta ? wide->delta : wide->zeros;
+  *second = wide->second ? wide->second : wide->filled;
   return NULL;
 }
 
@@ -139,16 +130,17 @@ static PJRT_Error* read_wide(PJRT_Buffer_ToHostBuffer_Args* args, const WideBuff
                       "xla-ext: a 64-bit buffer cannot be read with byte strides; read it densely");
   }
   size_t half = args->dst_size / 2;
-  uint32_t* delta = NULL;
+  uint32_t* words = NULL;
   PJRT_Error* error = NULL;
-  if (wide->delta) {
-    delta = malloc(half + 1);
-    error = delta ? read_now(args, wide->delta, delta, half, NULL) : out_of_memory();
+  if (wide->second && !(wide->results && results_passed(wide->results, wide->check))) {
+    words = malloc(half + 1);
+    error = words ? read_now(args, wide->second, words, half, NULL) : out_of_memory();
   }
   if (!error) error = read_now(args, args->src, args->dst, half, &args->event);
   if (!error) widen_in_place(wide->type, args->dst, half);
-  if (!error && delta) add_delta(args->dst, delta, half / sizeof *delta);
-  free(delta);
+  if (!error && words) add_second_words(wide->type, args->dst, words, half / sizeof *words);
+  if (!error && wide->fill) add_second_words(wide->type, args->dst, &wide->fill, 1);
+  free(words);
   return error;
 }
 
@@ -159,8 +151,7 @@ PJRT_Error* buffer_to_host(PJRT_Buffer_ToHostBuffer_Args* args) {
     if (wide && !error) args->dst_size *= 2;
     return error;
   }
-  CheckResults* own = wide && !wide->delta ? wide->results : NULL;
-  PJRT_Error* error = results_on_read(args->src, own, own ? wide->check : 0);
+  PJRT_Error* error = results_on_read(args->src);
   if (error) return error;
   return wide ? read_wide(args, wide) : real.PJRT_Buffer_ToHostBuffer(args);
 }

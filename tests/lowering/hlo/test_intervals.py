@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lowering.passes.analysis.intervals import ELEMENTWISE, Range
+from lowering.hlo.intervals import ELEMENTWISE, Range
 
 
 def _truncating(a, b):

@@ -1,0 +1,149 @@
+"""Checks that a float64, which has fewer digits here, still names the integer it is cast to."""
+
+import functools
+import operator
+
+from lowering.hlo import build
+from lowering.hlo.dtypes import F32, F64, PRED, S32, DType
+from lowering.hlo.graph import Instruction, full, post_order, uniform_value
+from lowering.hlo.module import Module
+from lowering.hlo.rewrite import rewrite_module
+from lowering.passes.checks.guards import guarded
+from lowering.passes.context import Action, Context
+from lowering.passes.narrow import float_pairs
+from lowering.passes.rules import WITH_DOWNCAST, Rule
+
+RULE = Rule(
+    "float64_check",
+    "raises when a float64's lost digits could change its cast to an integer",
+    WITH_DOWNCAST,
+)
+
+# From here on the cast saturates at any precision.
+_INT64_LIMIT = 2.0**64
+_SINGLE_DIGITS, _PAIR_DIGITS = 24, 48
+# A few operations' error, in units of the last digit.
+_SLACK = 4
+_ROUNDINGS = ("ceil", "floor", "round-nearest-afz", "round-nearest-even")
+_MOVES = ("broadcast", "reshape", "select", "slice", "transpose")
+_F64 = frozenset({F64})
+
+
+def run(module: Module, context: Context) -> Module:
+    in_pairs = context.is_on(float_pairs.RULE)
+
+    def replacement(x: Instruction) -> Instruction | None:
+        if x.opcode != "convert" or not x.dtype.is_integer or x.operands[0].dtype is not F64:
+            return None
+        value = x.operands[0]
+        if value.opcode == "convert" and value.operands[0].dtype.is_float:
+            return None
+        context.record(Action.CHECKED, x, "float64 to integer")
+        behind = post_order([value], lambda y: [z for z in y.operands if z.shape.holds(_F64)])
+        floats = [y for y in behind if y.dtype is F64]
+        if not in_pairs:
+            failed, message = _check_of_singles(floats)
+        elif all(map(float_pairs.keeps_precision, behind)):
+            failed, message = _check_of_pairs(floats, _PAIR_DIGITS)
+        else:
+            failed, message = _check_of_pairs(floats, _SINGLE_DIGITS)
+        any_failed = functools.reduce(operator.or_, map(build.any_true, failed))
+        return x.replace(operands=[guarded(value, any_failed, f"{message} {context.where(x)}")])
+
+    return rewrite_module(module, replacement)
+
+
+def _check_of_singles(floats: list[Instruction]) -> tuple[list[Instruction], str]:
+    """The last of `floats` is cast. Its sources count too, as in `ids.double() % 7`."""
+    sources = [
+        x
+        for x in floats
+        if (x.opcode == "convert" and x.operands[0].dtype.is_integer)
+        or (x.opcode in ("get-tuple-element", "parameter") and x.dims)
+    ]
+    sizes = (x.elementwise("abs") for x in dict.fromkeys([floats[-1], *sources]))
+    return [_is_too_large(size, _SINGLE_DIGITS) for size in sizes], (
+        "a float64 value of 2**24 or more goes into a cast to an integer, but it does not fit "
+        "32 bits: float64 is computed as float32, which loses its last digits. Keep the "
+        "computation in integers, or move it to the CPU."
+    )
+
+
+def _check_of_pairs(floats: list[Instruction], digits: int) -> tuple[list[Instruction], str]:
+    """The cast rounds, and so does each floor or ceiling before it."""
+    scales, doubts = _scales(floats), _doubts(floats)
+    rounded = [x.operands[0] for x in floats if x.opcode in ("ceil", "floor")]
+    failed = []
+    for x in dict.fromkeys([floats[-1], *rounded]):
+        nearest = (x + 0.5).elementwise("floor")
+        distance = _size(x - nearest)
+        is_near = distance < scales[x] * _SLACK * 2.0**-digits
+        if digits == _PAIR_DIGITS or x.opcode in _ROUNDINGS:
+            is_near = is_near & ((distance > 0) | doubts[x])
+        if x not in rounded:
+            is_near = is_near & nearest.ne(0)  # the cast gives 0 on either side of it
+        failed.append((is_near & (scales[x] <= _INT64_LIMIT)) | _is_too_large(scales[x], digits))
+    return failed, (
+        f"a float64 value goes into a cast to an integer, but it keeps only {digits} bits here, "
+        "and the lost ones could change the result: it is nearly a whole number, or comes from "
+        f"values of 2**{digits} or more. Call round() before the cast, keep the computation in "
+        "integers, or move it to the CPU."
+    )
+
+
+def _scales(floats: list[Instruction]) -> dict[Instruction, Instruction]:
+    """The size that each value's error is relative to, which a difference does not shrink."""
+    scales: dict[Instruction, Instruction] = {}
+    for x in floats:
+        given = [scales[y] for y in x.operands if y in scales]
+        if x.opcode in ("add", "subtract"):
+            scales[x] = build.maximum(build.maximum(*given), _size(x))
+        elif x.opcode == "multiply":
+            scales[x] = build.maximum(
+                given[0] * _size(x.operands[1]), given[1] * _size(x.operands[0])
+            )
+        elif x.opcode == "divide":
+            scales[x] = given[0] / _size(x.operands[1])
+        elif x.opcode in ("abs", "negate", "remainder"):
+            scales[x] = given[0]
+        elif x.opcode in _MOVES:
+            scales[x] = _moved(x, scales, F32)
+        else:
+            scales[x] = _size(x)
+    return scales
+
+
+def _doubts(floats: list[Instruction]) -> dict[Instruction, Instruction]:
+    """Where a value comes from a rounded factor, as 0.29 * 100 does, and may seem whole."""
+    doubts: dict[Instruction, Instruction] = {}
+    for x in floats:
+        given = [doubts[y] for y in x.operands if y in doubts]
+        if x.opcode in ("multiply", "divide") and uniform_value(x.operands[1]) != 1:
+            doubts[x] = functools.reduce(operator.or_, [*given, *map(_is_rounded, x.operands)])
+        elif x.opcode in ("abs", "add", "multiply", "negate", "remainder", "subtract"):
+            doubts[x] = functools.reduce(operator.or_, given)
+        elif x.opcode in _MOVES:
+            doubts[x] = _moved(x, doubts, PRED)
+        else:
+            doubts[x] = full(x.dims, False, PRED)
+    return doubts
+
+
+def _is_rounded(x: Instruction) -> Instruction:
+    """It fills a pair's last digits. An upload that must round sets the very last one."""
+    trailing = build.convert(x - build.convert(build.convert(x, F32), F64), F32)
+    return (build.bitcast(trailing, S32) & 15).ne(0)
+
+
+def _moved(x: Instruction, others: dict[Instruction, Instruction], dtype: DType) -> Instruction:
+    return x.replace(
+        shape=x.shape.with_dtype(dtype), operands=[others.get(y, y) for y in x.operands]
+    )
+
+
+def _size(x: Instruction) -> Instruction:
+    return build.convert(x, F32).elementwise("abs")
+
+
+def _is_too_large(size: Instruction, digits: int) -> Instruction:
+    return (size >= 2.0**digits) & (size <= _INT64_LIMIT)

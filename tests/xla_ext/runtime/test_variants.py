@@ -1,0 +1,118 @@
+"""A program is compiled for the values that it gets, and again only a few times."""
+
+import re
+
+import pytest
+import torch
+import torch_xla
+
+from tests import support
+from tests.support import assert_same, compiled_programs, output_of
+from xla_ext._runtime.interposer.variants import MOST_VARIANTS
+
+
+def signature_of(program):
+    """The number of arrays among its arguments, and among its outputs."""
+    sides = re.search(r"entry_computation_layout=\{\((.*?)\)->\((.*?)\)", program).groups()
+    return tuple(len(re.findall(r"[su]32\[(?!1\])\d+\]", side)) for side in sides)
+
+
+def test_small_values_take_one_instruction_and_no_check(device):
+    with compiled_programs() as programs:
+        result = (torch.arange(31).to(device) + 2).cpu()
+    assert_same(result, torch.arange(31) + 2)
+    assert signature_of(programs[-1]) == (1, 1)
+    assert not re.search("u32|compare|shift", programs[-1])
+
+
+def test_only_the_wide_argument_takes_two_words(device):
+    for column in (torch.arange(33), torch.arange(33) << 40):
+        with compiled_programs() as programs:
+            results = column.to(device) % 1009, torch.arange(33).to(device) * 5
+            torch_xla.sync(wait=True)
+        assert_same(results, (column % 1009, torch.arange(33) * 5))
+    assert signature_of(programs[-1])[0] == 3
+
+
+def test_a_result_that_is_seen_to_fit_goes_on_in_one_word(device):
+    stamps = (torch.arange(35) * 7 + 2**45).to(device)
+    gaps = stamps - stamps[0]
+    torch_xla.sync()
+    del stamps
+    with compiled_programs() as programs:
+        halves = (gaps >> 1).cpu()
+    assert_same(halves, torch.arange(35) * 7 >> 1)
+    assert list(map(signature_of, programs)) == [(1, 1)]
+
+
+def test_values_that_come_and_go_settle_after_a_few_compiles(device):
+    sizes = [0, 19, 21, 3, 30, 45, 0, 62, 25]
+    with compiled_programs() as programs:
+        for step in range(40):
+            columns = [torch.arange(37) - (1 << sizes[(step * n + n) % 9]) for n in range(1, 7)]
+            total = sum(x.to(device) >> 1 for x in columns)
+            assert_same(total, sum(x >> 1 for x in columns))
+    assert len(programs) <= MOST_VARIANTS
+
+
+def test_a_seed_and_a_counter_that_start_small_cost_no_second_compile(device):
+    torch_xla.manual_seed(1)
+    steps, counts = torch.tensor(0).to(device), torch.zeros(39, dtype=torch.int64).to(device)
+    with compiled_programs() as programs:
+        for _ in range(4):
+            steps += 2**19
+            counts += (torch.rand(39, device=device) < 2) * 2**19
+            torch_xla.sync(wait=True)
+    assert len(programs) == 1
+    assert (steps.item(), counts[0].item()) == (2**21, 2**21)
+
+
+def sharded_steps():
+    import torch_xla.distributed.spmd as xs
+
+    mesh, found = xs.Mesh(range(4), (4,), ("devices",)), []
+    for last in (3, 2**25, 2**50):
+        ids = torch.tensor([*range(15), last]).to("xla")
+        times = (torch.arange(16, dtype=torch.float64) + 2**40).to("xla")
+        for x in (ids, times):
+            xs.mark_sharding(x, mesh, ("devices",))
+        results = ids * 1000, ids.int().long() << 32, ids.flip(0) & 2**45 - 1, times + ids % 5
+        torch_xla.sync()
+        found.append((support.to_cpu(results), torch_xla._XLAC._get_xla_sharding_spec(results[0])))
+    return found
+
+
+@pytest.mark.parametrize("settings", [{}, {"XLA_STABLEHLO_COMPILE": "1"}], ids=["hlo", "stablehlo"])
+def test_one_wide_shard_widens_the_program_and_keeps_its_shardings(settings):
+    found = support.in_process(sharded_steps, XLA_EXT_DOWNCAST="1", **support.SPMD, **settings)
+    for last, (results, sharding) in zip((3, 2**25, 2**50), found, strict=True):
+        ids = torch.tensor([*range(15), last])
+        times = torch.arange(16, dtype=torch.float64) + 2**40
+        expected = ids * 1000, ids.int().long() << 32, ids.flip(0) & 2**45 - 1, times + ids % 5
+        assert_same(results, expected, rtol=0, atol=0)
+        assert sharding.startswith("{devices=[4]")
+
+
+def test_a_variant_needs_no_gil_and_outlives_its_helper(tmp_path):
+    script = """
+        import ctypes, os, pathlib, signal, torch, torch_xla, xla_ext
+
+        def helpers():
+            tasks = pathlib.Path("/proc/self/task").glob("*/children")
+            return [int(pid) for task in tasks for pid in task.read_text().split()]
+
+        def step(value):
+            result = torch.tensor([value, 1]).to("xla") * 3
+            torch_xla.sync()
+            return result
+
+        print(step(5).tolist(), len(helpers()))
+        print(step(2**30).tolist(), len(helpers()), xla_ext.report()["programs"])
+        os.kill(*helpers(), signal.SIGKILL)
+        last = step(2**50)
+        torch_xla._XLAC._prepare_to_exit()  # waits for that launch, with the GIL in hand
+        print(last.tolist())
+    """
+    output = output_of(support.run_script(script, XLA_EXT_DOWNCAST=1, XLA_EXT_DUMP=tmp_path))
+    assert output.splitlines() == ["[15, 3] 0", f"[{3 * 2**30}, 3] 1 2", f"[{3 * 2**50}, 3]"]
+    assert len(list(tmp_path.glob("*.after.hlo"))) == 3

@@ -1,0 +1,57 @@
+"""What C asks of Python, and what it is told. These mirror Request and Answer in interposer.h."""
+
+import enum
+import os
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from lowering.errors import LoweringError
+from xla_ext._runtime.interposer import executable_cache
+from xla_ext._runtime.interposer.compiler import Variant
+
+REQUEST_PARTS = 4
+
+
+class Question(enum.IntEnum):
+    COMPILE = 0  # a program's format, its code, its options, and the live buffers
+    WIDEN = 1  # the latest manifest, the arguments' spans, and the first variant's format and code
+    DESCRIBE = 2  # a compiled program's format, its code, and its manifest
+    STORE = 3  # a cache entry, and an executable
+
+
+class Answer(NamedTuple):
+    code: bytes = b""
+    options: bytes = b""
+    manifest: bytes = b""
+    error: bytes = b""
+    cached: bytes = b""
+    cache_entry: bytes = b""
+    note: bytes = b""  # for the Python of the user's process
+    objection: bytes = b""  # why a compiled program must not be launched
+
+
+def answer_with(variant: Variant, code_format: str, cache: executable_cache.Cache | None) -> Answer:
+    answer = Answer(variant.code, variant.options, variant.manifest)
+    if cache is None:
+        return answer
+    entry = cache.entry_for(code_format, variant.code, variant.options)
+    wanted = os.fsencode(entry) if cache.is_writable else b""
+    return answer._replace(cached=executable_cache.load(entry) or b"", cache_entry=wanted)
+
+
+def store(entry: bytes, executable: bytes, *_: bytes) -> Answer:
+    executable_cache.store(Path(os.fsdecode(entry)), executable)
+    return Answer()
+
+
+def safely(answer: Callable[..., Answer], *parts: bytes) -> Answer:
+    """Turns an exception into the call's error, since none can cross C."""
+    try:
+        return answer(*parts)
+    except LoweringError as error:
+        message = str(error)
+    except BaseException:
+        message = f"a pass failed, so the program was not compiled:\n{traceback.format_exc()}"
+    return Answer(error=message.encode(errors="replace"))

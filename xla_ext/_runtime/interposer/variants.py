@@ -1,0 +1,60 @@
+"""Which values a variant of a program is compiled for.
+
+A *variant* is the program compiled for one range of each int64 argument. The first is chosen before
+the arguments are known, from the buffers that are alive. C asks for another when a launch has
+values that no variant accepts.
+"""
+
+import collections
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS
+from lowering.hlo.intervals import Range
+from lowering.hlo.shapes import Shape
+from xla_ext._runtime.interposer.manifest import PJRT_BUFFER_TYPES
+
+# The last one takes any values.
+MOST_VARIANTS = 4
+
+# As Candidate and Span in interposer.h.
+_SPAN = [("low", "i8"), ("high", "i8")]
+_CANDIDATE = np.dtype([*_SPAN, *((name, "i8") for name in ("type", "rank", "size", "is_used"))])
+
+
+def guess(arguments: Sequence[Shape], live_buffers: bytes, is_spmd: bool) -> dict[int, Range]:
+    """Where buffers of one size differ, the narrowest counts: a variant never narrows again."""
+    live, counts = np.frombuffer(live_buffers, _CANDIDATE), collections.Counter(map(str, arguments))
+    guesses = {}
+    for number, leaf in enumerate(arguments):
+        if leaf.dtype not in WIDE_INTEGERS:
+            continue
+        sizes = np.maximum(live["size"], 1)
+        fits = leaf.size % sizes == 0 if is_spmd else live["size"] == leaf.size  # it may be a shard
+        is_alike = (live["type"] == PJRT_BUFFER_TYPES[leaf.dtype]) & (
+            live["rank"] == len(leaf.dims)
+        )
+        candidates = live[fits & is_alike]
+        fresh = candidates[candidates["is_used"] == 0]
+        candidates = fresh if len(fresh) >= counts[str(leaf)] else candidates
+        ranges = (Range(int(x["low"]), int(x["high"])) for x in candidates)
+        guesses[number] = min(
+            ranges, key=lambda r: r.magnitude, default=Range.of(NARROWED[leaf.dtype])
+        )
+    return guesses
+
+
+def widened(
+    arguments: Sequence[Shape], accepted: Mapping[int, Range], spans: bytes, count: int
+) -> dict[int, Range]:
+    """For the variant after `count` others, the last of which `accepted` less than `spans`."""
+    if count + 1 >= MOST_VARIANTS:
+        return {}
+    seen = [Range(*map(int, span)) for span in np.frombuffer(spans, np.dtype(_SPAN))]
+    return {
+        number: values | seen[number]
+        for number, values in accepted.items()
+        # A scalar that has grown once will grow again, and its second word costs little.
+        if arguments[number].dims or seen[number].magnitude <= values.magnitude
+    }
