@@ -5,6 +5,7 @@ artifact; `arguments.npz`; and, unless it is random, `expected.npz` from PyTorch
 That holds no array if the program, which then has one result, must raise.
 """
 
+import dataclasses
 import os
 import warnings
 from pathlib import Path
@@ -121,10 +122,11 @@ def _trace(program: Program) -> _Traced:
 def _write(folder: Path, traced: _Traced, contender: str) -> None:
     artifact, arguments = traced
     from xla_ext._runtime.configuration import configure
-    from xla_ext._runtime.settings import Settings
+    from xla_ext._runtime.settings import settings
 
     if contender != STOCK:
-        configuration = configure(Settings(downcast=True, backend=contender, verifies=True), "")
+        chosen = dataclasses.replace(settings(), downcast=True, backend=contender, verifies=True)
+        configuration = configure(chosen, "")
         original = read_module(stablehlo.to_hlo(artifact))
         context = configuration.context_for(original, Mode(), words.ranges_of(arguments))
         module = run_passes(context)

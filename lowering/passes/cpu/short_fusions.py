@@ -24,6 +24,8 @@ RULE = Rule(
 # With every so many levels of nesting, it settles for one more.
 _LEVELS_FOR_A_VALUE = 24
 _FEWEST_VALUES = 2
+# A value that is read at several offsets, as in a running sum, is computed anew for each.
+_LEVELS_BEFORE_SLICES = 3
 _UNFUSED = frozenset(
     {"call", "conditional", "convolution", "custom-call", "dot", "scatter", "sort"}
 )
@@ -45,6 +47,7 @@ def run(module: Module, context: Context) -> Module:
 
 def _cuts(computation: Computation) -> set[Instruction]:
     unread = collections.Counter(y for x in computation.instructions for y in set(x.operands))
+    sliced = {x.operands[0] for x in computation.instructions if x.opcode == "slice"}
     nesting: dict[Instruction, int] = {}  # of the values that are live and not stored
     cuts: set[Instruction] = set()
     deep: set[Instruction] = set()
@@ -55,6 +58,9 @@ def _cuts(computation: Computation) -> set[Instruction]:
             if not unread[y]:
                 deep.discard(y)
         if x.opcode in _UNFUSED or x.shape.is_tuple or x.shape.dynamic:
+            continue
+        if x in sliced and unread[x] > 1 and level >= _LEVELS_BEFORE_SLICES:
+            cuts.add(x)
             continue
         nesting[x] = level
         if level >= _LEVELS_FOR_A_VALUE:
