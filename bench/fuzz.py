@@ -226,6 +226,7 @@ def enter(is_spmd: bool) -> None:
     os.environ.setdefault("XLA_FLAGS", contenders.QUICK_COMPILES)
     if is_spmd:
         os.environ.update(XLA_USE_SPMD="1", CPU_NUM_DEVICES=str(_SPMD_DEVICES))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # XLA warns of GSPMD's end at each compile
     contenders.enter("xla-ext")
 
 

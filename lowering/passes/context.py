@@ -37,7 +37,8 @@ class Event(NamedTuple):
 class Cause(enum.Enum):
     """Why a float64 loses digits."""
 
-    SINGLE = enum.auto()  # all of its type is computed in 32 bits
+    SINGLE = enum.auto()  # pairs are switched off
+    COMPLEX = enum.auto()
     NO_PAIR_FORM = enum.auto()
     INFINITE = enum.auto()
 

@@ -12,6 +12,10 @@ FLOAT64 = (
     "xla-ext computes and stores float64 tensors as float32 on this device, so they keep about "
     "7 digits. Keep work that needs more on the CPU."
 )
+COMPLEX128 = (
+    "xla-ext computes and stores complex128 tensors as complex64 on this device, so they keep "
+    "about 7 digits. Keep work that needs more on the CPU."
+)
 INFINITE = (
     "a finite float64 value is too large for float32, which xla-ext stores it as, and became "
     "infinite. Scale it down, or keep that work on the CPU."
@@ -29,7 +33,12 @@ SPARSE = (
     "gradients."
 )
 
-_MESSAGES = {Cause.SINGLE: FLOAT64, Cause.NO_PAIR_FORM: NO_PAIR_FORM, Cause.INFINITE: INFINITE}
+_MESSAGES = {
+    Cause.SINGLE: FLOAT64,
+    Cause.COMPLEX: COMPLEX128,
+    Cause.NO_PAIR_FORM: NO_PAIR_FORM,
+    Cause.INFINITE: INFINITE,
+}
 _given: set[tuple[str, str]] = set()
 
 

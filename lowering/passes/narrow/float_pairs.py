@@ -6,7 +6,6 @@ float64 on the leading parts, for `narrow_floats`.
 """
 
 import dataclasses
-import itertools
 from typing import Any
 
 import numpy as np
@@ -58,12 +57,10 @@ _IN_FOLDS = {"abs", "add", "compare", "constant", "convert", "maximum", "minimum
 
 
 def run(module: Module, context: Context) -> Module:
+    narrow_floats.record_first_loss(module, C128, Cause.COMPLEX, context)
     if not context.is_on(RULE):
-        narrow_floats.record_first_loss(module, context)
+        narrow_floats.record_first_loss(module, F64, Cause.SINGLE, context)
         return module
-    complexes = (x for x in module.instructions() if x.dtype is C128 and x.dims)
-    for x in itertools.islice(complexes, 1):
-        context.record_loss(Cause.SINGLE, x)
     if not any(x.shape.holds(_F64) for x in module.instructions()):
         return module
     entry = rewrite_module(module, long_sums.in_blocks).entry
@@ -105,9 +102,12 @@ class _Pairer:
 
     def _value(self, x: Instruction, operands: list[Any]) -> Any:
         if not _touches_f64(x):
+            if not x.called and tuple(operands) == x.operands:
+                return x
             return x.replace(operands=operands, called=map(self.computation, x.called))
         if not keeps_precision(x):
-            self._context.record_loss(Cause.NO_PAIR_FORM, x)
+            is_complex = any(y.dtype is C128 for y in (x, *x.operands))
+            self._context.record_loss(Cause.COMPLEX if is_complex else Cause.NO_PAIR_FORM, x)
             return _in_single(x, operands)
         if x.called or x.opcode in _CARRIERS:
             words = map(_packed, operands, x.operands)

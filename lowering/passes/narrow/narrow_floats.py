@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from lowering.hlo import literals
-from lowering.hlo.dtypes import NARROWED, WIDE_FLOATS
+from lowering.hlo.dtypes import NARROWED, WIDE_FLOATS, DType
 from lowering.hlo.graph import Instruction, skip_through
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import inherit_annotations, rewrite_module
@@ -75,10 +75,10 @@ def as_float32(values: literals.Values, constant: Instruction, context: Context)
     return narrow.astype(np.float32)
 
 
-def record_first_loss(module: Module, context: Context) -> None:
-    """For a program whose float64 is not computed in pairs."""
-    wide = [x for x in module.instructions() if x.shape.holds(WIDE_FLOATS)]
+def record_first_loss(module: Module, dtype: DType, cause: Cause, context: Context) -> None:
+    """For a type of which every value is narrowed."""
+    wide = [x for x in module.instructions() if x.dtype is dtype]
     computed = [x for x in wide if x.opcode not in _PASSING]
     arrays = (x for x in wide if skip_through(x, "broadcast", "reshape").dims)
     for x in itertools.islice(itertools.chain(computed, arrays), 1):
-        context.record_loss(Cause.SINGLE, x)
+        context.record_loss(cause, x)

@@ -38,7 +38,7 @@ def test_a_tensor_keeps_its_dtype_and_values(device, tensor):
     support.assert_same((moved, computed), (tensor, tensor), rtol=0, atol=0)
 
 
-@pytest.mark.filterwarnings("ignore:xla-ext computes and stores float64")
+@pytest.mark.filterwarnings("ignore:xla-ext computes and stores complex128")
 def test_complex128(device):
     # Read as real numbers, because torch_xla itself drops a complex128's imaginary part.
     z = torch.tensor([1 + 2j, -0.5j], dtype=torch.complex128)

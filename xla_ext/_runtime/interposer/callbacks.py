@@ -21,7 +21,7 @@ from xla_ext._runtime.interposer.answers import Answer, Question
 from xla_ext._runtime.interposer.executable_cache import current_cache
 
 # Numbered as Notice in the header.
-_NOTICES = {1: notices.FLOAT64, 2: notices.INFINITE, 4: notices.TINY}
+_NOTICES = {1: notices.FLOAT64, 2: notices.INFINITE, 4: notices.TINY, 8: notices.COMPLEX128}
 
 
 class _Bytes(ctypes.Structure):

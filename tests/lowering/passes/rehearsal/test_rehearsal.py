@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from lowering.hlo.intervals import Range
 from tests import support
 from tests.support import assert_same
 from tests.xla_ext.frontends.torch import models
@@ -71,6 +72,10 @@ FAULTS = {
 ALSO_OFF = {"multi_key_sort": {"integer_sort", "sort_payload"}, "variadic_window": {"long_windows"}}
 
 
+def guess_large_values(arguments, *_):
+    return {number: Range(-(2**31), 2**31 - 1) for number, x in enumerate(arguments) if x.dims}
+
+
 def compile_without(rules, first_variant, job, *rest):
     kept = {name: is_on and name not in rules for name, is_on in job.configuration.rules.items()}
     return first_variant(
@@ -87,7 +92,7 @@ def outcome(name, device, rule_off=None):
         # XLA_EXT_DISABLE would need a process for each rule.
         also_off = ALSO_OFF.get(rule_off, set())
         if rule_off:  # some faults need a program that takes large values
-            patch.setattr(compiler.variants, "guess", lambda *_: {})
+            patch.setattr(compiler.variants, "guess", guess_large_values)
         off = {rule_off, *also_off}
         patch.setattr(
             compiler,

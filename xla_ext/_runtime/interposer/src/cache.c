@@ -1,4 +1,4 @@
-// Loads and stores the executables that executable_cache.py keeps. Any failure here only means a compile.
+// Loads and stores the executables that executable_cache.py keeps. A failure only means a compile.
 #include "interposer.h"
 
 PJRT_LoadedExecutable* load_cached(const Bytes* serialized) {

@@ -44,7 +44,8 @@ static void stop(void) {
 
 static bool transfer(bool is_sending, void* data, size_t size) {
   for (char* next = data; size;) {
-    ssize_t done = is_sending ? send(channel, next, size, MSG_NOSIGNAL) : recv(channel, next, size, 0);
+    ssize_t done =
+        is_sending ? send(channel, next, size, MSG_NOSIGNAL) : recv(channel, next, size, 0);
     if (done < 0 && errno == EINTR) continue;
     if (done <= 0) return false;
     next += done;

@@ -42,22 +42,24 @@ typedef struct {
   uint32_t* out;
 } Row;
 
-// What a pass over the elements has found. The loops that gather this have no branch, and vectorise.
+// What a pass over the elements has found.
 typedef struct {
-  uint64_t bits;    // of all elements, joined by or
+  uint64_t bits;    // of all integers, joined by or
   uint64_t digits;  // the same, with negative ones inverted
+  bool has_trailing_part, has_tiny_value;
 } Findings;
 
+// The loop has no branch, so it vectorises.
 static inline void low_words(Row row, int64_t stride, Findings* findings) {
-  uint64_t bits = 0, changes = 0;
+  uint64_t bits = 0, digits = 0;
   for (size_t i = 0; i < row.count; i++, row.from += stride) {
     uint64_t value = load(row.from);
     bits |= value;
-    changes |= value ^ -(value >> 63);
+    digits |= value ^ -(value >> 63);
     row.out[i] = (uint32_t)value;
   }
   findings->bits |= bits;
-  findings->digits |= changes;
+  findings->digits |= digits;
 }
 
 static void high_word_deltas(Row row, bool is_signed) {
@@ -92,12 +94,13 @@ static void float_parts(Row row, bool is_second, Findings* findings) {
   for (size_t i = 0; i < row.count; i++, row.from += row.stride) {
     float trailing, leading = split_float(row.from, &trailing);
     memcpy(&row.out[i], is_second ? &trailing : &leading, sizeof leading);
-    findings->bits |= trailing != 0;
+    findings->has_trailing_part |= trailing != 0;
     if (fabsf(trailing) >= FLT_MIN || fabsf(leading) > 0x1p-80f) continue;
     // Devices take a subnormal part for zero.
     double value, kept = fabsf(leading) < FLT_MIN ? 0 : leading;
     memcpy(&value, row.from, sizeof value);
-    findings->digits |= fabs(value) != DBL_MIN && fabs(value - kept) > fabs(value) * 0x1p-44;
+    findings->has_tiny_value |=
+        fabs(value) != DBL_MIN && fabs(value - kept) > fabs(value) * 0x1p-44;
   }
 }
 
@@ -155,7 +158,9 @@ Span word_span(PJRT_Buffer_Type type) {
 // No element has a bit that `bits` lacks, so none is greater.
 static Span span_in(const Upload* upload, Findings found) {
   bool has_top_bit = found.bits >> 63;
-  if (upload->type == PJRT_Buffer_Type_U64) return (Span){0, has_top_bit ? INT64_MAX : (int64_t)found.bits};
+  if (upload->type == PJRT_Buffer_Type_U64) {
+    return (Span){0, has_top_bit ? INT64_MAX : (int64_t)found.bits};
+  }
   if (!upload->num_dims) return (Span){found.bits, found.bits};
   return (Span){has_top_bit ? ~(int64_t)found.digits : 0, found.digits};
 }
@@ -168,10 +173,15 @@ bool write_first_words(const Upload* upload, void* out, Span* span) {
     return span->low < word.low || span->high > word.high;
   }
   // A scalar may be a Python number on its way to a float32 tensor.
-  bool is_paired = setup.pairs_floats && upload->type == PJRT_Buffer_Type_F64;
-  if (upload->num_dims && !is_paired) notice_once(NOTICE_FLOAT64);
-  if (upload->num_dims && is_paired && found.digits) notice_once(NOTICE_TINY);
-  return found.bits;
+  if (!upload->num_dims) return found.has_trailing_part;
+  if (upload->type == PJRT_Buffer_Type_C128) {
+    notice_once(NOTICE_COMPLEX);
+  } else if (!setup.pairs_floats) {
+    notice_once(NOTICE_FLOAT64);
+  } else if (found.has_tiny_value) {
+    notice_once(NOTICE_TINY);
+  }
+  return found.has_trailing_part;
 }
 
 void write_second_words(const Upload* upload, void* out) { convert(upload, true, out); }

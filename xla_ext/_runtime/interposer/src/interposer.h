@@ -156,7 +156,12 @@ PJRT_Error* results_on_read(PJRT_Buffer* buffer);
 
 // ---- host_convert.c: narrowing and widening of host data
 
-typedef enum { NOTICE_FLOAT64 = 1, NOTICE_INFINITE = 2, NOTICE_TINY = 4 } Notice;
+typedef enum {
+  NOTICE_FLOAT64 = 1,
+  NOTICE_INFINITE = 2,
+  NOTICE_TINY = 4,
+  NOTICE_COMPLEX = 8,
+} Notice;
 typedef PJRT_Client_BufferFromHostBuffer_Args Upload;
 
 PJRT_Buffer_Type narrow_type(PJRT_Buffer_Type type);  // the type itself unless it is wide
@@ -254,7 +259,8 @@ PJRT_Executable_OutputMemoryKinds executable_output_memory_kinds;
 
 // ---- variants.c, execute.c, cache.c
 
-PJRT_Error* choose_variant(const PJRT_LoadedExecutable_Execute_Args* launch, const Variant** chosen);
+PJRT_Error* choose_variant(const PJRT_LoadedExecutable_Execute_Args* launch,
+                           const Variant** chosen);
 PJRT_LoadedExecutable_Execute loaded_execute;
 PJRT_LoadedExecutable* load_cached(const Bytes* serialized);  // NULL if it cannot
 void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry);

@@ -131,7 +131,8 @@ EXPORT const char* xla_ext_wrap(const Setup* given) {
   if (api->struct_size < real.struct_size) real.struct_size = api->struct_size;
   PJRT_Api_Version version = real.pjrt_api_version;
   if (version.major_version != PJRT_API_MAJOR || version.minor_version < OLDEST_MINOR_VERSION) {
-    snprintf(problem, sizeof problem, "its PJRT version is %d.%d, and %d.%d or a later %d.x is needed",
+    snprintf(problem, sizeof problem,
+             "its PJRT version is %d.%d, and %d.%d or a later %d.x is needed",
              version.major_version, version.minor_version, PJRT_API_MAJOR, OLDEST_MINOR_VERSION,
              PJRT_API_MAJOR);
     return problem;

@@ -150,9 +150,9 @@ static PJRT_Error* describe(PJRT_Executable* executable, Program* program) {
   if (!error) {
     Manifest* manifest = program->first.manifest;
     Bytes format = {(char*)compiled.format, compiled.format_size};
+    Bytes code = {compiled.code, compiled.code_size};
     Answer answer = {0};
-    ask_python(&(Request){DESCRIBE, {format, {compiled.code, compiled.code_size}, manifest->source}},
-               &answer);
+    ask_python(&(Request){DESCRIBE, {format, code, manifest->source}}, &answer);
     if (!(error = error_in(&answer))) {
       program->description = answer.code;
       answer.code.data = NULL;
