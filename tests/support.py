@@ -90,7 +90,7 @@ def stop_processes():
 
 
 @contextlib.contextmanager
-def _as_file(source):
+def as_file(source):
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
         script.write_text(textwrap.dedent(source))
@@ -99,13 +99,13 @@ def _as_file(source):
 
 def run_in_new_python(source, *arguments, **settings):
     """For a script whose first imports, or whose exit, are what is tested."""
-    with _as_file(source) as script:
+    with as_file(source) as script:
         return run_python(script, *arguments, **settings)
 
 
 def run_script(source, *arguments, **settings):
     """Runs `source` in a new process, which has imported torch but not torch_xla."""
-    with _as_file(source) as script:
+    with as_file(source) as script:
         argv, outputs = [str(x) for x in (script, *arguments)], [script.with_name(n) for n in "12"]
         process = _FORKS.Process(target=_run_main, args=(argv, _environment(settings), outputs))
         process.start()

@@ -128,7 +128,9 @@ def _write(folder: Path, traced: _Traced, contender: str) -> None:
         chosen = dataclasses.replace(settings(), downcast=True, backend=contender, verifies=True)
         configuration = configure(chosen, "")
         original = read_module(stablehlo.to_hlo(artifact))
-        context = configuration.context_for(original, Mode(), words.ranges_of(arguments))
+        context = configuration.context_for(
+            original, Mode(reads_evidence=True), words.ranges_of(arguments)
+        )
         module = run_passes(context)
         artifact = stablehlo.from_hlo(write_module(module), like=artifact)
         arguments = words.split(arguments, module.extras.split_arguments)

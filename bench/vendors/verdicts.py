@@ -66,10 +66,10 @@ def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
     extras = results[len(expected) or 1 :]
     for number, second in zip(split, extras, strict=False):
         results[number] = words.joined(results[number], second)
-    has_raised = any(
-        ((checks.ravel() == FAILED) & np.load(folder / "is_failure.npy")).any()
-        for checks in extras[len(split) :]
-    )
+    has_raised = False
+    for checks in extras[len(split) :]:
+        is_failure = np.load(folder / "is_failure.npy")
+        has_raised = ((checks.ravel()[: is_failure.size] == FAILED) & is_failure).any()
     if not expected:
         return Verdict(Outcome.RIGHT) if has_raised else Verdict(Outcome.WRONG, "nothing is raised")
     if has_raised:

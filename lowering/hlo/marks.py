@@ -2,7 +2,8 @@
 
 from lowering.hlo.graph import Instruction
 
-# On a mask that is true where indices are in range; the value is the error's text.
+# On a mask that is true where indices are in range; the value is the error's text. The indices are
+# the left side of its first comparison.
 IN_RANGE = "xla_ext_in_range"
 # On the gather or scatter at the heart of an op that profiles name; the value is that name.
 OP = "xla_ext_op"

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from lowering.hlo.dtypes import DType
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.schema import Message, ModuleProto
+
+
+class Subject(NamedTuple):
+    """The array that a check is about."""
+
+    dtype: DType
+    dims: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,15 @@ class Check:
 
     message: str
     output: int | None = None  # the output that needs more than one word if it fails
+    subject: Subject | None = None
+    mark: str = ""  # what the lowering that asked for it wrote
+    origin: tuple[str, str] = ("", "")  # the op and the line, under XLA_HLO_DEBUG=1
+    number: int = 0  # tells apart checks that read alike
+
+    @property
+    def evidence_size(self) -> int:
+        """The first offending element's place in the flattened subject, then its value's words."""
+        return 0 if self.subject is None else 2 + (self.subject.dtype.bits == 64)
 
 
 @dataclass(frozen=True)
@@ -23,12 +41,14 @@ class Extras:
 
     Arguments: the second array of each of `split_arguments`. Outputs: that of each of
     `split_outputs`, then, if there are `checks`, one s32 for each, nonzero where it failed.
+    That last output may go on with the checks' evidence, from each of `evidence_starts`.
     An integer is its first array plus 2**32 times its second, and a float64 is their sum.
     """
 
     split_arguments: tuple[int, ...] = ()
     split_outputs: tuple[int, ...] = ()
     checks: tuple[Check, ...] = ()
+    evidence_starts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """Where in the user's program an instruction comes from (recorded under XLA_HLO_DEBUG=1)."""
 
+import enum
+import functools
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,8 +11,19 @@ from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.schema import Message, MetadataProto
 
-_FRAMEWORK = re.compile(r"(^|/)(torch|torch_xla|xla_ext|jax)/|^<(frozen|eval_with_key)")
+_FRAMEWORKS = ("torch", "torch_xla", "xla_ext", "jax")
+_INSTALLED_FRAMEWORK = re.compile(
+    rf"(^|-packages/)({'|'.join(_FRAMEWORKS)})/|^<(frozen|eval_with_key)"
+)
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3")
+
+
+class Owner(enum.IntEnum):
+    """Whose code a file is, the most telling first."""
+
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    FRAMEWORK = enum.auto()
 
 
 class Origin(NamedTuple):
@@ -28,11 +42,20 @@ def origin_of(instruction: Instruction, module: Module) -> Origin:
     return Origin(op, user_line(_frames(metadata, module.header.stack_frame_index)))
 
 
+@functools.lru_cache(4096)
+def owner_of(path: str) -> Owner:
+    """A framework may run from a checkout, and a user's own folder may be named like one."""
+    packages = (getattr(sys.modules.get(name), "__path__", ()) for name in _FRAMEWORKS)
+    folders = tuple(f"{folder}/" for package in packages for folder in package)
+    if path.startswith(folders) or _INSTALLED_FRAMEWORK.search(path):
+        return Owner.FRAMEWORK
+    return Owner.LIBRARY if _LIBRARY.search(path) else Owner.USER
+
+
 def user_line(frames: Iterable[str]) -> str:
     """The innermost line of the user's own files, or else of a library other than the framework."""
-    outside = [frame for frame in frames if not _FRAMEWORK.search(frame)]
-    own = [frame for frame in outside if not _LIBRARY.search(frame)]
-    return next(iter(own + outside), "")
+    outside = (frame for frame in frames if owner_of(frame) is not Owner.FRAMEWORK)
+    return min(outside, key=owner_of, default="")
 
 
 def _frames(metadata: Message, index: Message) -> Iterator[str]:

@@ -133,7 +133,7 @@ def _bag_of_each_index(offsets: Instruction, index_count: int) -> Instruction:
     previous = build.slice_along(build.concatenate([zero, offsets]), 0, 0, offsets.dims[0])
     limit = build.select(build.iota(offsets.dims).eq(0), 0, offsets.like(index_count))
     problem = f"{_OP} has {index_count} indices, so offsets must rise from 0 to at most that"
-    valid = marks.marked((previous <= offsets) & (offsets <= limit), marks.IN_RANGE, problem)
+    valid = marks.marked((offsets >= previous) & (offsets <= limit), marks.IN_RANGE, problem)
     starts = Positions(build.convert(offsets, S32), valid & (offsets < index_count))
     return build.scan(checked_indexing.count(index_count, starts), "add") - 1
 

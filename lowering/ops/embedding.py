@@ -39,7 +39,7 @@ def embedding_dense_backward(
         f"{op}: the gradient must have one row for each index, but has shape {list(grad.dims)} "
         f"for indices of shape {list(indices.dims)}",
     )
-    rows = locate_rows(op, build.flatten(indices), num_weights)
+    rows = locate_rows(op, indices, num_weights).map(build.flatten)
     grad = build.reshape(grad, [indices.shape.size, grad.dims[-1]])
     rows = without_padding(rows, padding_idx)
     dtype = out_dtype or grad.dtype

@@ -2,13 +2,14 @@
 
 import collections
 import enum
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lowering.hlo.graph import Instruction
 from lowering.hlo.intervals import Range
-from lowering.hlo.module import Module
+from lowering.hlo.module import Check, Module, Subject
 from lowering.hlo.origins import Origin, origin_of
 from lowering.passes.rules import Rule
 from lowering.profiles import Profile
@@ -54,6 +55,16 @@ class Mode(NamedTuple):
 
     is_spmd: bool = False
     has_several_processes: bool = False
+    reads_evidence: bool = False  # of the checks that fail
+
+
+class Sources(NamedTuple):
+    """What a failure can spoil, as sets of bits: first the arguments, then what the collectives
+    receive, and then the checks.
+    """
+
+    of_outputs: tuple[int, ...] = ()
+    of_sent: int | None = None  # of what goes into the collectives, if there are any
 
 
 @dataclass
@@ -75,7 +86,9 @@ class Context:
     output_ranges: dict[int, Range] = field(default_factory=dict)
     losses: list[Loss] = field(default_factory=list)
     events: collections.Counter[Event] = field(default_factory=collections.Counter)
+    sources: Sources = field(default_factory=Sources)
     _origins: dict[bytes, Origin] = field(default_factory=dict)
+    _check_numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def origin(self, instruction: Instruction) -> Origin:
         if instruction.metadata not in self._origins:
@@ -86,6 +99,11 @@ class Context:
         """The end of an error message that points at the user's code."""
         origin = self.origin(instruction)
         return f"It comes from {origin}." if origin.line else "XLA_HLO_DEBUG=1 shows the line."
+
+    def new_check(
+        self, message: str, source: Instruction, subject: Subject | None = None, mark: str = ""
+    ) -> Check:
+        return Check(message, None, subject, mark, self.origin(source), next(self._check_numbers))
 
     def is_on(self, rule: Rule) -> bool:
         return rule.name in self.rules and (rule.applies_under_spmd or not self.mode.is_spmd)

@@ -1,12 +1,13 @@
 """Warnings that are given once in a process."""
 
 import functools
+import sys
 import traceback
 import warnings
 from collections.abc import Iterable
 
-from lowering.hlo.origins import user_line
 from lowering.passes.context import Cause, Loss
+from xla_ext._runtime.failures import calls
 
 FLOAT64 = (
     "xla-ext computes and stores float64 tensors as float32 on this device, so they keep about "
@@ -31,6 +32,10 @@ NO_PAIR_FORM = (
 SPARSE = (
     "XLA has no sparse tensors, so sparse=True gives a dense gradient; use an optimizer for dense "
     "gradients."
+)
+SAVED_AFTER_FAILURE = (
+    "xla-ext is saving floats that come from a step in which a check failed. The error follows at "
+    "the next sync, or at exit: "
 )
 
 _MESSAGES = {
@@ -63,16 +68,19 @@ def warn_of_upload(message: str) -> None:
 
 
 def _current_line() -> str:
-    frames = (f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_stack(None))
-    return user_line(frames) or "an unknown line"
+    return calls.current_line(sys._getframe()) or "an unknown line"
 
 
 def _warn(message: str, kind: str, place: str) -> None:
     if (message, kind) in _given:
         return
     _given.add((message, kind))
-    # A filter that turns warnings into errors must not fail a compile, so it is only printed.
+    warn_harmlessly(f"{message} {place}")
+
+
+def warn_harmlessly(text: str) -> None:
+    """A filter that turns warnings into errors must not fail a compile or a save, so it prints."""
     try:
-        warnings.warn(f"{message} {place}", UserWarning, stacklevel=1)
+        warnings.warn(text, UserWarning, stacklevel=1)
     except Warning as warning:
         traceback.print_exception(warning, limit=0)

@@ -1,24 +1,52 @@
 """Turns the range masks of our index ops into checks."""
 
-from lowering.hlo import marks
+from collections.abc import Hashable
+
+from lowering.hlo import build, marks
 from lowering.hlo.dtypes import PRED
-from lowering.hlo.graph import Instruction
+from lowering.hlo.graph import Instruction, skip_through, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module
-from lowering.passes.checks.guards import guarded
+from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.rules import WITH_INTERPOSER, Rule
 
 RULE = Rule("bounds_check", "raises for an index out of range", WITH_INTERPOSER)
 
+_REMEDY = f"Correct the indices, or set XLA_EXT_DISABLE={RULE.name} to skip such ones."
+
 
 def run(module: Module, context: Context) -> Module:
+    # An op and its backward test the same indices alike, and need only do so once.
+    findings: dict[Hashable, list[Instruction]] = {}
+
     def replacement(x: Instruction) -> Instruction | None:
         problem = marks.mark_of(x, marks.IN_RANGE) if x.dtype is PRED else None
         if problem is None:
             return None
         context.record(Action.CHECKED, x, "index range")
-        remedy = f"Correct the indices, or set XLA_EXT_DISABLE={RULE.name} to skip such ones."
-        return guarded(x, ~x, f"index out of range: {problem}. {remedy} {context.where(x)}")
+        message, indices = f"index out of range: {problem}. {_REMEDY}", _indices_tested_by(x)
+        if indices is None:
+            return guarded(x, context.new_check(message, x, mark=problem), [build.any_true(~x)])
+        if (test := _test_made_by(x)) not in findings:
+            findings[test] = first_offender(~x, indices)
+        check = context.new_check(message, x, subject_of(indices), problem)
+        return guarded(x, check, findings[test])
 
     return rewrite_module(module, replacement)
+
+
+def _indices_tested_by(mask: Instruction) -> Instruction | None:
+    """A lowering compares them first. None if that was folded away."""
+    test = skip_through(mask, "and", "broadcast", "or")
+    if test.opcode != "compare" or test.dims not in ((), mask.dims):
+        return None
+    return mask.like(test.operands[0])
+
+
+def _test_made_by(x: Instruction) -> Hashable:
+    """The same for two masks that differ only in their shape."""
+    if x.opcode in ("and", "compare", "or"):
+        return x.opcode, x.attributes.comparison_direction, *map(_test_made_by, x.operands)
+    bound = uniform_value(x)
+    return skip_through(x, "reshape") if bound is None else (bound, x.shape.size)

@@ -21,16 +21,20 @@ def run(module: Module, context: Context) -> Module:
     def replacement(x: Instruction) -> Instruction:
         is_inside = _target(x) == _ENTER or not inside.isdisjoint(x.operands)
         if x.opcode == GUARD and x.operands[1] in inside:
-            value, failed = x.operands
-            local = build.make("custom-call", failed.shape, failed, custom_call_target="Sharding")
-            local = local.annotated(b"", shardings.MANUAL)
-            outside = build.make("custom-call", failed.shape, local, custom_call_target=_LEAVE)
-            x = x.replace(operands=[value, outside.annotated(b"", shardings.REPLICATED)])
+            value, *findings = x.operands
+            x = x.replace(operands=[value, *(_left(y) if y in inside else y for y in findings)])
         if is_inside and _target(x) != _LEAVE:
             inside.add(x)
         return x
 
     return rewrite_module(module, replacement)
+
+
+def _left(x: Instruction) -> Instruction:
+    local = build.make("custom-call", x.shape, x, custom_call_target="Sharding")
+    local = local.annotated(b"", shardings.MANUAL)
+    outside = build.make("custom-call", x.shape, local, custom_call_target=_LEAVE)
+    return outside.annotated(b"", shardings.REPLICATED)
 
 
 def _target(x: Instruction) -> str:

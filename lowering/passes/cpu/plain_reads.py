@@ -77,7 +77,8 @@ def _steps_of(lookup: Instruction, inputs: Container[Instruction]) -> list[Instr
 
     def is_step(x: Instruction) -> bool:
         known = x.opcode in _ON_INDICES or (x.dtype is PRED and x.opcode in _ON_MASKS)
-        return x not in inputs and (known or x is lookup.operands[1])
+        is_evidence = x.shape.size == 1 and x.opcode != "parameter"
+        return x not in inputs and (known or is_evidence or x is lookup.operands[1])
 
     reached = post_order([lookup], lambda x: x.operands if is_step(x) else ())
     steps = [x for x in reached if x not in inputs]

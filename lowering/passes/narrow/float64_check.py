@@ -8,7 +8,7 @@ from lowering.hlo.dtypes import F32, F64, PRED, S32, DType
 from lowering.hlo.graph import Instruction, full, post_order, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module
-from lowering.passes.checks.guards import guarded
+from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.narrow import float_pairs
 from lowering.passes.rules import WITH_DOWNCAST, Rule
@@ -47,8 +47,10 @@ def run(module: Module, context: Context) -> Module:
             failed, message = _check_of_pairs(floats, _PAIR_DIGITS)
         else:
             failed, message = _check_of_pairs(floats, _SINGLE_DIGITS)
-        any_failed = functools.reduce(operator.or_, map(build.any_true, failed))
-        return x.replace(operands=[guarded(value, any_failed, f"{message} {context.where(x)}")])
+        masks = (y if y.dims == x.dims else x.like(build.any_true(y)) for y in failed)
+        findings = first_offender(functools.reduce(operator.or_, masks), build.convert(value, F32))
+        check = context.new_check(message, x, subject_of(value))
+        return x.replace(operands=[guarded(value, check, findings)])
 
     return rewrite_module(module, replacement)
 

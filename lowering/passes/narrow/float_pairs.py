@@ -135,9 +135,9 @@ class _Pairer:
             case "compare":
                 return _compared(x, *operands)
             case guards.GUARD:
-                (leading, trailing), failed = operands
+                (leading, trailing), *findings = operands
                 return FloatPair(
-                    x.replace(shape=leading.shape, operands=[leading, failed]), trailing
+                    x.replace(shape=leading.shape, operands=[leading, *findings]), trailing
                 )
             case "is-finite":
                 return x.replace(operands=[operands[0].leading])

@@ -13,7 +13,7 @@ from lowering.hlo import build, shardings, signature
 from lowering.hlo.dtypes import F32, F64, U32, WIDE_INTEGERS
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.intervals import Range
-from lowering.hlo.module import Extras, Module
+from lowering.hlo.module import Check, Extras, Module
 from lowering.hlo.rewrite import sharded
 from lowering.hlo.schema import edited
 from lowering.hlo.shapes import Shape
@@ -144,7 +144,8 @@ class _Outputs:
         if may_split or not shape.dims:
             self.seconds[number] = value.high_word_delta()
         if shape.dims and self.context.is_on(OVERFLOW_CHECK):
-            return guarded(word, value.overflows(), self._complaint(source, shape), number)
+            check = Check(self._complaint(source, shape), output=number)
+            return guarded(word, check, [build.any_true(value.overflows())])
         return word
 
     def _complaint(self, source: Instruction, shape: Shape) -> str:

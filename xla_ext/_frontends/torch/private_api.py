@@ -1,13 +1,17 @@
 """Every use of torch_xla's private names, so that a new version of it is checked in one place."""
 
 import functools
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch_xla
+from torch_xla._internal import pjrt
+from torch_xla.core import xla_model
 from torch_xla.experimental import plugins
 
 _XLAC = torch_xla._XLAC
+_REFUSED_COMPILE = "Bad StatusOr access: INVALID_ARGUMENT: "
 # These take a lock that a starting device holds. Vendors' builds lack some.
 _DEVICE_QUERIES = """_get_all_reduce_token _init_computation_client _set_all_reduce_token
     _xla_device_kind _xla_force_spmd_device _xla_get_all_device_attributes _xla_get_all_devices
@@ -26,6 +30,22 @@ call_computation: Callable[[str, list[Any], Any], list[Any]] = _XLAC._xla_user_c
 xla_shape: Callable[[Any, str], dict[str, Any]] = _XLAC._xla_op_tensor_shape
 # Every client has this virtual device, and naming it leaves use_spmd() free to be called later.
 start_device_without_gil = functools.partial(_XLAC._xla_wait_device_ops, ["SPMD:0"])
+
+
+def device_index() -> int:
+    """Of this thread's device, among those of this process."""
+    return int(_XLAC._xla_get_default_device().partition(":")[2])
+
+
+def wait_for_launches(on_all_devices: bool = False) -> None:
+    """torch_xla hands a program to the plugin on a thread of its own."""
+    own = _XLAC._xla_real_devices([_XLAC._xla_get_default_device()])
+    _XLAC._xla_wait_device_ops([] if on_all_devices else own)
+
+
+def programs_scheduled() -> tuple[int | None, int | None]:
+    """It changes whenever a graph is sent to run."""
+    return _XLAC._xla_counter_value("CachedCompile"), _XLAC._xla_counter_value("UncachedCompile")
 
 
 def registered_plugins() -> dict[str, Any]:
@@ -66,3 +86,45 @@ def around_loop_tracing(context: Callable[[], Any]) -> None:
             return trace(*args, **kwargs)
 
     fori_loop._xla_while_loop_wrapper = trace_inside
+
+
+def around_syncs(wrapper: Callable[[Callable[[], None], bool, bool], None]) -> None:
+    """Calls `wrapper(stock, waits, may_raise)` for each sync, which torch.compile's may not."""
+    stock = _XLAC._xla_step_marker
+
+    def marker(device: str, devices: Any, wait: bool = True, reset_scope: bool = True) -> None:
+        step = functools.partial(stock, device, devices, wait=wait, reset_scope=reset_scope)
+        try:
+            wrapper(step, wait, reset_scope)
+        except RuntimeError as error:
+            _finish_sync()
+            error.args = (str(error).removeprefix(_REFUSED_COMPILE),)
+            raise
+
+    _XLAC._xla_step_marker = marker
+
+
+def _finish_sync() -> None:
+    """Does what torch_xla would have done next, had the sync not raised."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "_compile" and frame.f_globals is torch_xla.sync.__globals__:
+            _XLAC._set_use_eager_mode(frame.f_locals["saved_eager_mode_status"])
+            break
+    _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+    xla_model._run_step_closures()
+
+
+def around_replays(wrapper: Callable[[Callable[[], list[Any]]], list[Any]]) -> None:
+    """Calls `wrapper(stock)` whenever torch.compile runs a graph that it has traced earlier."""
+    stock = _XLAC._run_cached_graph
+    _XLAC._run_cached_graph = lambda *args: wrapper(functools.partial(stock, *args))
+
+
+def around_launches(wrapper: Callable[[Callable[[Any], Any], Any], Any]) -> None:
+    """Calls `wrapper(stock, work)` to start a job of several processes, which each run `work`."""
+    stock = pjrt.run_multiprocess
+
+    def run_multiprocess(work: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(lambda wrapped: stock(wrapped, *args, **kwargs), work)
+
+    pjrt.run_multiprocess = run_multiprocess

@@ -13,7 +13,8 @@ from torch_xla.experimental import plugins
 
 from _xla_ext_inherited import CPU_ALIAS
 from lowering.passes.context import Mode
-from xla_ext._frontends.torch import device_start, environment, placeholders, private_api
+from xla_ext._frontends.torch import device_start, environment, placeholders, private_api, replays
+from xla_ext._frontends.torch.failures import jobs, saving, syncs
 from xla_ext._runtime import dump
 from xla_ext._runtime.configuration import Configuration, checked_configuration, configure
 from xla_ext._runtime.frontend import Frontend
@@ -61,6 +62,10 @@ def _prepare(configuration: Configuration) -> None:
     if configuration.downcast and (problem := environment.stock_flag_problem()):
         raise SettingError(problem)
     library.library_path()
+    # torch_xla does not take the GIL back after a read that fails, and Python then aborts.
+    os.environ["XLA_RELEASE_GIL_DURING_TRANSFER"] = "0"
+    for part in (syncs, saving, jobs, replays):
+        part.install()
     if configuration.downcast:
         placeholders.install()
     if configuration.settings.dump:
@@ -69,7 +74,7 @@ def _prepare(configuration: Configuration) -> None:
 
 def _current_mode() -> Mode:
     is_spmd = torch_xla.runtime.is_spmd()
-    return Mode(is_spmd, is_spmd and torch_xla.runtime.process_count() > 1)
+    return Mode(is_spmd, is_spmd and torch_xla.runtime.process_count() > 1, reads_evidence=True)
 
 
 def _hlo_as_text(module: bytes) -> str:
@@ -87,7 +92,8 @@ class _Interposed(plugins.DevicePlugin):
         try:
             path = os.fspath(self._plugin.library_path())
             _prepare(self._configuration)
-            callbacks.wrap(path, self._configuration, Frontend(_current_mode, _hlo_as_text))
+            frontend = Frontend(_current_mode, saving.current_reader, _hlo_as_text)
+            callbacks.wrap(path, self._configuration, frontend)
         except BaseException as error:  # Ctrl-C too
             library.refuse(f"the device cannot start: {str(error) or type(error).__name__}")
         return library.library_path()

@@ -19,6 +19,7 @@ class Question(enum.IntEnum):
     WIDEN = 1  # the latest manifest, the arguments' spans, and the first variant's format and code
     DESCRIBE = 2  # a compiled program's format, its code, and its manifest
     STORE = 3  # a cache entry, and an executable
+    READ = 4  # the failures that have spoiled a buffer, and whether it holds integers
 
 
 class Answer(NamedTuple):
@@ -29,6 +30,7 @@ class Answer(NamedTuple):
     cached: bytes = b""
     cache_entry: bytes = b""
     note: bytes = b""  # for the Python of the user's process
+    consent: bytes = b""  # to a read
     objection: bytes = b""  # why a compiled program must not be launched
 
 

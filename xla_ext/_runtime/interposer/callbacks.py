@@ -7,7 +7,7 @@ import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,37 +15,31 @@ from lowering.passes.narrow import float_pairs
 from xla_ext._runtime import notices, reports
 from xla_ext._runtime.configuration import Configuration
 from xla_ext._runtime.dump import Dump
+from xla_ext._runtime.failures.ledger import LEDGER
 from xla_ext._runtime.frontend import Frontend
-from xla_ext._runtime.interposer import answers, compiler, helper, library
+from xla_ext._runtime.interposer import answers, compiler, helper, launches, library
 from xla_ext._runtime.interposer.answers import Answer, Question
 from xla_ext._runtime.interposer.executable_cache import current_cache
+from xla_ext._runtime.interposer.library import Bytes
 
 # Numbered as Notice in the header.
 _NOTICES = {1: notices.FLOAT64, 2: notices.INFINITE, 4: notices.TINY, 8: notices.COMPLEX128}
 
-
-class _Bytes(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("size", c_size_t))
-
-    def read(self) -> bytes:
-        return bytes((ctypes.c_char * self.size).from_address(self.data)) if self.size else b""
-
-    def fill(self, data: bytes) -> None:
-        library.loaded().xla_ext_fill(ctypes.byref(self), data, c_size_t(len(data)))
+_CONSENT = Answer(consent=b"yes")
 
 
 class _Request(ctypes.Structure):
-    _fields_ = (("question", ctypes.c_uint64), ("parts", _Bytes * answers.REQUEST_PARTS))
+    _fields_ = (("question", ctypes.c_uint64), ("parts", Bytes * answers.REQUEST_PARTS))
 
 
 class _Answer(ctypes.Structure):
-    _fields_ = (("parts", _Bytes * len(Answer._fields)), ("interrupted", c_bool))
+    _fields_ = (("parts", Bytes * len(Answer._fields)), ("interrupted", c_bool))
 
 
 _Ask = CFUNCTYPE(None, POINTER(_Request), POINTER(_Answer))
 _Query = CFUNCTYPE(c_int)
 _Notice = CFUNCTYPE(c_int, c_void_p)
-_TakeNote = CFUNCTYPE(None, POINTER(_Bytes))
+_TakeNote = CFUNCTYPE(None, POINTER(Bytes))
 
 
 class _Setup(ctypes.Structure):
@@ -99,6 +93,7 @@ class _Listener:
                 Question.COMPILE: self._compile,
                 Question.DESCRIBE: _describe,
                 Question.STORE: answers.store,
+                Question.READ: self._read,
             }
             parts = [part.read() for part in request[0].parts]
             answer = answers.safely(by_question[request[0].question], *parts)
@@ -124,6 +119,11 @@ class _Listener:
         reports.record_program(variant.events)
         notices.warn_of(variant.losses)
         return answers.answer_with(variant, job.code_format, cache)
+
+    def _read(self, facts: bytes, *_: bytes) -> Answer:
+        numbers, is_integer = launches.read_facts(facts)
+        objection = LEDGER.objection(numbers, is_integer, self.frontend.current_reader())
+        return Answer(error=objection.encode(errors="replace")) if objection else _CONSENT
 
     def _dump(self, before: bytes) -> Dump:
         return Dump(self.configuration.settings.dump, before, self.frontend.hlo_as_text)

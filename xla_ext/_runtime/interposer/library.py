@@ -5,6 +5,16 @@ import functools
 import importlib.util
 
 
+class Bytes(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t))
+
+    def read(self) -> bytes:
+        return bytes((ctypes.c_char * self.size).from_address(self.data)) if self.size else b""
+
+    def fill(self, data: bytes) -> None:
+        loaded().xla_ext_fill(ctypes.byref(self), data, ctypes.c_size_t(len(data)))
+
+
 @functools.cache
 def library_path() -> str:
     spec = importlib.util.find_spec(f"{__package__}.libinterposer")
@@ -20,6 +30,8 @@ def library_path() -> str:
 def loaded() -> ctypes.CDLL:
     library = ctypes.CDLL(library_path())
     library.xla_ext_wrap.restype = ctypes.c_char_p
+    library.xla_ext_queue.restype = ctypes.c_void_p
+    library.xla_ext_end_sync.restype = ctypes.c_uint64
     return library
 
 

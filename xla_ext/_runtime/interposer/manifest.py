@@ -1,24 +1,25 @@
 """Tells the C side how a rewritten program's signature differs from the original's.
 
-Layout, in native integers, as in manifest.c: six counts; the values that some arguments may have;
-a description of each output; and the numbers of the arguments that come with a second array. Then
-the checks' messages, each ending in NUL, and bytes of our own that C only hands back.
+Layout, in native integers, as in manifest.c: the counts; the values that some arguments may have;
+a description of each output; the numbers of the arguments that come with a second array; and the
+sets of sources. Then come two runs of bytes that C only hands back: the checks, and all else.
 """
 
+import pickle
 import struct
 
 from lowering.hlo.dtypes import C128, F64, S64, U64, WIDE_INTEGERS
 from lowering.hlo.intervals import Range
-from lowering.hlo.module import Module
+from lowering.hlo.module import Extras, Module
 from lowering.hlo.signature import argument_leaves
 from lowering.passes.context import Context
 
 PJRT_BUFFER_TYPES = {S64: 5, U64: 9, F64: 12, C128: 15}
 
 _NONE = -1
-_COUNTS = struct.Struct("6I")
+_COUNTS = struct.Struct("12I")
 _ACCEPTED = struct.Struct("3q")
-_OUTPUT = struct.Struct("2q4i")
+_OUTPUT = struct.Struct("2q6i")
 
 
 def as_span(values: Range) -> tuple[int, int]:
@@ -37,25 +38,44 @@ def write_manifest(context: Context, rewritten: Module, private: bytes) -> bytes
     expected, actual = (list(entry.root.shape.leaves()) for entry in (original, rewritten.entry))
     seconds = {output: len(expected) + n for n, output in enumerate(extras.split_outputs)}
     checks = {check.output: n for n, check in enumerate(extras.checks)}
+    sources, argument_count = context.sources, len(leaves)
+    sets = dict.fromkeys([sources.of_sent or 0, *sources.of_outputs])
+    set_numbers = {bits: number for number, bits in enumerate(sets)}
+    set_size = (argument_count + len(extras.checks)) // 8 + 1
     outputs = []
     for n, (wanted, stored) in enumerate(zip(expected, actual, strict=False)):
         wide_type = _NONE if wanted.dtype is stored.dtype else PJRT_BUFFER_TYPES[wanted.dtype]
         is_narrowed = wide_type != _NONE and wanted.dtype in WIDE_INTEGERS
         span = as_span(context.output_ranges[n]) if is_narrowed else (0, 0)
-        outputs.append(
-            _OUTPUT.pack(*span, wide_type, seconds.get(n, _NONE), checks.get(n, _NONE), 0)
-        )
-    sized = accepted, extras.split_arguments, expected, actual, extras.checks, private
+        links = seconds.get(n, _NONE), checks.get(n, _NONE), set_numbers[sources.of_outputs[n]]
+        is_integer = not (wanted.dtype.is_float or wanted.dtype.is_complex)
+        outputs.append(_OUTPUT.pack(*span, wide_type, *links, is_integer, 0))
+    described_checks = pickle.dumps(extras)
+    counts = _COUNTS.pack(
+        *map(len, (accepted, extras.split_arguments, expected, actual, extras.checks)),
+        actual[-1].size if extras.checks else 0,
+        argument_count,
+        len(sets),
+        set_size,
+        sources.of_sent is not None and not context.mode.is_spmd,
+        *map(len, (described_checks, private)),
+    )
     return b"".join(
         [
-            _COUNTS.pack(*map(len, sized)),
+            counts,
             *accepted,
             *outputs,
             struct.pack(f"{len(extras.split_arguments)}i", *extras.split_arguments),
-            *(check.message.encode().replace(b"\0", b"") + b"\0" for check in extras.checks),
+            *(bits.to_bytes(set_size, "little") for bits in sets),
+            described_checks,
             private,
         ]
     )
+
+
+def read_extras(described_checks: bytes) -> Extras:
+    extras: Extras = pickle.loads(described_checks)
+    return extras
 
 
 def private_part(manifest: bytes) -> bytes:

@@ -11,7 +11,7 @@ from lowering.hlo.graph import Instruction, full
 from lowering.hlo.module import Module
 from lowering.passes.analysis import opcodes
 from lowering.passes.analysis.ranges import RangeAnalysis
-from lowering.passes.checks.guards import guarded
+from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.legalize.forms.rows import gather_by_one_id, with_leading_axis
 from lowering.passes.legalize.forms.scatters import by_sorting
@@ -78,9 +78,10 @@ class IntegerWorkarounds:
         complaint = (
             f"an integer result of {x.opcode} is 2**24 or more, so it does not fit 32 bits of "
             f"float, which this backend computes it in (limit {limit.name}). Keep such values "
-            f"smaller, or all-gather them and reduce on each device. {self._context.where(x)}"
+            "smaller, or all-gather them and reduce on each device."
         )
-        return guarded(value, ~(value.elementwise("abs") < _F32_EXACT), complaint)
+        findings = first_offender(~(value.elementwise("abs") < _F32_EXACT), value)
+        return guarded(value, self._context.new_check(complaint, x, subject_of(value)), findings)
 
 
 def _in_f32(x: Instruction, operands: Sequence[Instruction]) -> list[Instruction]:

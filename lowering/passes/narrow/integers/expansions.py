@@ -7,11 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from lowering.hlo import build, literals
-from lowering.hlo.dtypes import F32, F64, NARROWED, PRED, S32, U32, WIDE_INTEGERS
+from lowering.hlo.dtypes import F32, F64, NARROWED, PRED, S32, S64, U32, WIDE_INTEGERS
 from lowering.hlo.graph import Instruction, constant
+from lowering.hlo.module import Check, Subject
 from lowering.hlo.shapes import Shape, decode_shape, encode_shape
 from lowering.passes.analysis import opcodes
-from lowering.passes.checks.guards import guarded
+from lowering.passes.checks.guards import first_offender, guarded
 from lowering.passes.narrow.integers import (
     collectives,
     conversions,
@@ -83,12 +84,16 @@ def _custom_call(site: Site) -> Value:
         return _wordwise(site)
     complaint = (
         f"an int64 operand of the kernel {x.attributes.custom_call_target!r} does not fit 32 bits, "
-        "which the kernel computes in; bring it into range first"
+        "which the kernel computes in. Bring it into range first."
     )
-    words = [
-        guarded(v.truncated(), v.overflows(), complaint) if isinstance(v, Pair) else v
-        for v in site.operands
-    ]
+
+    def checked(value: Pair) -> Instruction:
+        is_failed, place, low = first_offender(value.overflows(), value.low)
+        high = first_offender(value.overflows(), value.high)[-1]
+        check = Check(complaint, subject=Subject(S64, value.low.dims))
+        return guarded(value.truncated(), check, [is_failed, place, low, high])
+
+    words = [checked(v) if isinstance(v, Pair) else v for v in site.operands]
     layouts = (narrowed(decode_shape(shape)) for shape in x.attributes.operand_shapes_with_layout)
     kernel = x.replace(
         shape=narrowed(x.shape),

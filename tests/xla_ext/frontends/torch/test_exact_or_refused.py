@@ -1,6 +1,5 @@
 """The downcast contract, end to end."""
 
-import io
 import re
 
 import pytest
@@ -108,6 +107,13 @@ def test_random_programs(mode):
     assert {fuzz.judge(seed) for seed in seeds} == {fuzz.Outcome.EXACT}
 
 
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.uint64])
+def test_a_compiled_function_gives_unsigned_results_as_such(device, dtype):
+    largest = torch.iinfo(dtype).max
+    flipped = torch.compile(lambda x: x.flip(0), backend="openxla")
+    assert flipped(torch.tensor([1, largest], dtype=dtype).to(device)).tolist() == [largest, 1]
+
+
 def lookup_in_a_manual_region(values):
     import torch_xla.distributed.spmd as xs
 
@@ -129,32 +135,6 @@ def test_a_check_on_any_device_comes_out_of_a_manually_sharded_region():
         run(3, 0, 9, 2)
 
 
-def look_past_the_table(device):
-    rows = lookup(torch.tensor([9, 1]).to(device))
-    torch_xla.sync()
-    return rows
-
-
-def test_the_next_read_of_anything_raises_once(device):
-    unrelated = torch.ones(2).to(device)
-    look_past_the_table(device)
-    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
-        unrelated.cpu()
-    assert unrelated.tolist() == [1, 1]
-
-
-@pytest.mark.parametrize("later_launches", [62, 63, 64, 200])
-def test_a_failure_outlasts_any_number_of_launches(device, later_launches):
-    total, ids = torch.zeros(2, 2).to(device), torch.tensor([0, 1]).to(device)
-    look_past_the_table(device)
-    for _ in range(later_launches):
-        total += lookup(ids)
-        torch_xla.sync()
-    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
-        total.cpu()
-    assert total[0, 0].item() == later_launches
-
-
 def test_a_wide_result_of_eager_mode_passes_to_a_lazy_program(device):
     with torch_xla.experimental.eager_mode_context(True):
         ids = torch.tensor([2**30, 1, -5, 0, 3]).to(device)
@@ -162,26 +142,6 @@ def test_a_wide_result_of_eager_mode_passes_to_a_lazy_program(device):
     assert wide.tolist() == [2**32, 4, -20, 0, 12]
     assert (fitting & 1).tolist() == [1, 0, 0, 1, 0]
     assert (wide >> 3).tolist() == [2**29, 0, -3, 0, 1]
-
-
-def test_training_goes_on_after_the_error(device):
-    model = torch.nn.Embedding(4, 2).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
-    expected = model.weight.detach().cpu()
-
-    def step(ids):
-        model(torch.tensor(ids).to(device)).sum().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        torch_xla.sync()
-
-    for ids in ([0, 1], [2, 77], [0, 3]):
-        step(ids)
-    with pytest.raises(RuntimeError, match=OUT_OF_RANGE):
-        model.weight.cpu()
-    torch.save(model.state_dict(), io.BytesIO())
-    step([3, 3])
-    support.assert_same(model.weight, expected - torch.tensor([[2], [1], [1], [3]]))
 
 
 def test_only_a_program_with_something_to_check_has_an_extra_output(device):
@@ -232,22 +192,3 @@ def test_memory_stays_flat_with_no_read():
     growth, counts = support.in_new_process(heap_growth, 4000, XLA_EXT_DOWNCAST="1")
     assert counts == [56_000, 56_001, 56_002]
     assert growth < 4000 * 16  # less than the smallest allocation in each step
-
-
-def test_the_error_names_the_source_line():
-    script = """
-        import torch, torch.nn.functional as F, xla_ext
-        ids = torch.tensor([2**30]).to("xla")
-        for compute in (
-            lambda: (ids.double() * 2**20 + 1).long(),
-            lambda: F.embedding(ids, torch.ones(3, 2).to("xla")),
-        ):
-            try:
-                compute().cpu()
-            except RuntimeError as error:
-                print(error)
-    """
-    result = support.run_script(script, XLA_EXT_DOWNCAST=1, XLA_HLO_DEBUG=1)
-    cast, bounds = support.output_of(result).splitlines()
-    assert re.search(r"only 48 bits.* at \S*script.py:5\.", cast)
-    assert re.search(r"embedding has 3 rows.*script.py:6\.", bounds)

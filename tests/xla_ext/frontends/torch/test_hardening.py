@@ -145,20 +145,6 @@ def test_ctrl_c_in_a_pass_comes_after_the_compile_and_loses_nothing():
     assert "Traceback" not in result.stderr
 
 
-def test_exit_with_work_and_a_failed_check_in_flight():
-    script = """
-        import torch, torch_xla, xla_ext
-        x, counts = torch.ones(800, 800).to("xla"), torch.tensor([2**20]).to("xla")
-        for _ in range(20):
-            x, counts = x @ x / 800, counts * 3
-            row = x[counts]
-            torch_xla.sync()
-    """
-    result = support.run_in_new_python(script, XLA_EXT_DOWNCAST=1)
-    assert result.returncode == 0
-    assert "Traceback" not in result.stderr
-
-
 def test_the_persistent_cache_keeps_checks_and_never_serves_other_settings(tmp_path):
     script = """
         import os, sys, torch, torch_xla

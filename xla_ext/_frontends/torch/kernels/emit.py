@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from torch_xla.core import xla_builder
 
-from lowering.hlo import build
+from lowering.hlo import build, marks
 from lowering.hlo.codec import write_module
 from lowering.hlo.dtypes import DType
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.shapes import Shape
 from xla_ext._frontends.torch.private_api import call_computation, xla_shape
+from xla_ext._runtime.failures import calls
 
 Lowering: TypeAlias = Callable[..., Instruction | Sequence[Instruction]]
 
@@ -31,6 +32,14 @@ class _Array(NamedTuple):
     dims: tuple[int, ...]
 
 
+class _Traced(NamedTuple):
+    name: str
+    computation: Any
+    dtypes: list[tuple[int, torch.dtype]]  # of some results, by number
+    is_tuple: bool
+    checked: list[calls.Kind]
+
+
 # Every op calls these, so neither is a Python function.
 _new_array = functools.partial(tuple.__new__, _Array)
 on_xla: Callable[[Tensor], bool] = operator.attrgetter("is_xla")
@@ -39,7 +48,9 @@ on_xla: Callable[[Tensor], bool] = operator.attrgetter("is_xla")
 def emit(lowering: Lowering, *arguments: Any) -> Any:
     """Calls `lowering` with instructions for the tensors. Gives a tensor, or a tuple of them."""
     tensors: list[Tensor] = []
-    name, computation, dtypes, is_tuple = _trace(lowering, _describe(arguments, tensors))
+    name, computation, dtypes, is_tuple, checked = _trace(lowering, _describe(arguments, tensors))
+    if checked:
+        calls.note(checked)
     results = call_computation(name, tensors, computation)
     for number, dtype in dtypes:
         if results[number].dtype is not dtype:
@@ -126,9 +137,7 @@ def _bound(described: Any, parameters: Iterator[Instruction]) -> Any:
 
 
 @functools.lru_cache(_CACHED_COMPUTATIONS)
-def _trace(
-    lowering: Lowering, described: tuple[Hashable, ...]
-) -> tuple[str, Any, list[tuple[int, torch.dtype]], bool]:
+def _trace(lowering: Lowering, described: tuple[Hashable, ...]) -> _Traced:
     arrays = list(_arrays(described))
     shapes = [Shape(DType[array.xla_type.upper()], array.dims) for array in arrays]
     body = build.computation(
@@ -140,4 +149,6 @@ def _trace(
     dtype_of = {storage_type(array.dtype): array.dtype for array in reversed(arrays)}
     leaves = enumerate(body.root.shape.leaves())
     dtypes = [(number, dtype_of[leaf.dtype]) for number, leaf in leaves if leaf.dtype in dtype_of]
-    return name, computation, dtypes, body.root.shape.is_tuple
+    marked = ((marks.mark_of(x, marks.IN_RANGE), x.dims) for x in body.instructions)
+    checked = [calls.Kind(mark, dims) for mark, dims in marked if mark]
+    return _Traced(name, computation, dtypes, body.root.shape.is_tuple, checked)

@@ -10,7 +10,7 @@ WideBuffer* wide_buffer(const PJRT_Buffer* buffer) {
 }
 
 Span span_of(const WideBuffer* wide) {
-  if (!wide->results || !results_passed(wide->results, wide->check)) return wide->span;
+  if (!wide->launch || !results_passed(wide->launch, wide->check)) return wide->span;
   Span span = wide->span, word = word_span(wide->type);
   return (Span){span.low > word.low ? span.low : word.low,
                 span.high < word.high ? span.high : word.high};
@@ -23,7 +23,7 @@ static void list_candidate(Entry* entry, void* stream) {
       ARGS(PJRT_Buffer_Dimensions, .buffer = (PJRT_Buffer*)entry->handle);
   discard(real.PJRT_Buffer_Dimensions(&shape));
   // Most outputs that may not fit do, and a variant that is too wide would stay so.
-  Span span = wide->results ? word_span(wide->type) : wide->span;
+  Span span = wide->launch ? word_span(wide->type) : wide->span;
   Candidate candidate = {span, wide->type, shape.num_dims, 1, wide->is_used};
   for (size_t axis = 0; axis < shape.num_dims; axis++) candidate.size *= shape.dims[axis];
   fwrite(&candidate, sizeof candidate, 1, stream);
@@ -42,7 +42,7 @@ Bytes list_candidates(void) {
 static void release_parts(const WideBuffer* wide) {
   destroy_buffer(wide->second);
   destroy_buffer(wide->filled);
-  results_release(wide->results);
+  launch_release(wide->launch);
 }
 
 PJRT_Error* track_buffer(PJRT_Buffer* buffer, WideBuffer facts) {
@@ -61,6 +61,7 @@ PJRT_Error* buffer_destroy(PJRT_Buffer_Destroy_Args* args) {
   WideBuffer* wide = (WideBuffer*)table_take(&buffers, args->buffer);
   if (wide) release_parts(wide);
   free(wide);
+  origin_forget(args->buffer);
   return real.PJRT_Buffer_Destroy(args);
 }
 
@@ -97,15 +98,17 @@ static PJRT_Error* copy_whole(Copy* copy, PJRT_Buffer* source, void* destination
                               PJRT_Buffer** result) {
   WideBuffer* wide = wide_buffer(source);
   PJRT_Error* error = copy(source, destination, result);
+  if (error) return error;
+  if ((error = origin_copy(source, *result))) drop_buffer(*result);
   if (error || !wide) return error;
   WideBuffer facts =
       {.type = wide->type, .fill = wide->fill, .span = wide->span, .check = wide->check};
   if (wide->second) error = copy(wide->second, destination, &facts.second);
   if (!error) {
-    facts.results = results_retain(wide->results);
+    facts.launch = launch_retain(wide->launch);
     error = track_buffer(*result, facts);
   }
-  if (error) destroy_buffer(*result);
+  if (error) drop_buffer(*result);
   return error;
 }
 

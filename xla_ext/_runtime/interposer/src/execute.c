@@ -5,64 +5,64 @@
 
 static PJRT_Error* list_arguments(const Manifest* manifest, PJRT_Buffer* const* given, size_t count,
                                   PJRT_Buffer** all) {
-  size_t split = 0;
+  size_t split = 0, split_count = manifest->counts.split_argument_count;
   for (size_t i = 0; i < count; i++) {
     WideBuffer* wide = wide_buffer(all[i] = given[i]);
     if (!wide) continue;
     wide->is_used = true;
-    if (split == manifest->split_argument_count || (size_t)manifest->split_arguments[split] != i) {
-      continue;
-    }
+    if (split == split_count || (size_t)manifest->split_arguments[split] != i) continue;
     PJRT_Error* error = second_buffer(given[i], wide, &all[count + split++]);
     if (error) return error;
   }
-  if (split == manifest->split_argument_count) return NULL;
+  if (split == split_count) return NULL;
   return make_error(PJRT_Error_Code_INVALID_ARGUMENT,
                     "xla-ext: argument %d of this program must have a 64-bit type",
                     manifest->split_arguments[split]);
 }
 
 // Hands one device's outputs to the caller. Those that are taken become NULL in `all`.
-static PJRT_Error* hand_over(const Manifest* manifest, CheckResults* results, PJRT_Buffer** all,
+static PJRT_Error* hand_over(const Manifest* manifest, Launch* launch, PJRT_Buffer** all,
                              PJRT_Buffer** wanted) {
-  for (size_t i = 0; i < manifest->output_count; i++) {
+  for (size_t i = 0; i < manifest->counts.output_count; i++) {
     Output output = manifest->outputs[i];
     wanted[i] = all[i];
+    PJRT_Error* error = launch ? origin_track(all[i], (Origin){launch, i}) : NULL;
+    if (error) return error;
     if (output.wide_type == NONE) continue;
     WideBuffer facts = {.type = output.wide_type, .span = output.span, .check = output.check};
-    if (output.check != NONE) facts.results = results_retain(results);
+    if (output.check != NONE) facts.launch = launch_retain(launch);
     if (output.second != NONE) {
       facts.second = all[output.second];
       all[output.second] = NULL;
     }
-    PJRT_Error* error = track_buffer(all[i], facts);
-    if (error) return error;
+    if ((error = track_buffer(all[i], facts))) return error;
   }
   return NULL;
 }
 
-static PJRT_Error* take_outputs(PJRT_LoadedExecutable_Execute_Args* args, Manifest* manifest,
-                                PJRT_Buffer** const* all) {
-  size_t count = manifest->real_output_count;
-  PJRT_Error* error = NULL;
-  for (size_t device = 0; device < args->num_devices && !error; device++) {
-    CheckResults* results = NULL;
-    if (manifest->check_count) {
-      error = results_watch(manifest, all[device][count - 1], args->execute_device, &results);
-      all[device][count - 1] = NULL;
-    }
-    if (!error) error = hand_over(manifest, results, all[device], args->output_lists[device]);
-    results_release(results);
+static PJRT_Error* run(Execution* args, Execution* rewritten, Manifest* manifest) {
+  PJRT_Buffer** const* all = rewritten->output_lists;
+  Launch* launch;
+  PJRT_Error* error = launch_open(args, manifest, &launch);
+  if (error) return error;
+  error = real.PJRT_LoadedExecutable_Execute(rewritten);
+  if (launch) {
+    results_start(launch, error ? NULL : all);
+    launch_started(launch);
   }
-  for (size_t device = 0; error && device < args->num_devices; device++) {
-    for (size_t i = 0; i < count; i++) drop_buffer(all[device][i]);
+  bool has_outputs = !error;
+  for (size_t device = 0; device < args->num_devices && !error; device++) {
+    error = hand_over(manifest, launch, all[device], args->output_lists[device]);
+  }
+  launch_release(launch);
+  for (size_t device = 0; error && has_outputs && device < args->num_devices; device++) {
+    for (size_t i = 0; i < manifest->counts.real_output_count; i++) drop_buffer(all[device][i]);
     if (args->device_complete_events) destroy_event(args->device_complete_events[device]);
   }
   return error;
 }
 
-PJRT_Error* loaded_execute(PJRT_LoadedExecutable_Execute_Args* args) {
-  results_on_launch(args->execute_device);
+PJRT_Error* loaded_execute(Execution* args) {
   const Variant* variant;
   PJRT_Error* error = choose_variant(args, &variant);
   if (error) return error;
@@ -71,13 +71,13 @@ PJRT_Error* loaded_execute(PJRT_LoadedExecutable_Execute_Args* args) {
   // Newer plugins reject the shorter options of torch_xla's older PJRT.
   PJRT_ExecuteOptions options;
   copy_padded(&options, PJRT_ExecuteOptions_STRUCT_SIZE, args->options);
-  PJRT_LoadedExecutable_Execute_Args launch;
+  Execution launch;
   copy_padded(&launch, PJRT_LoadedExecutable_Execute_Args_STRUCT_SIZE, args);
   launch.executable = variant->executable;
   launch.options = &options;
-  launch.num_args += manifest->split_argument_count;
+  launch.num_args += manifest->counts.split_argument_count;
 
-  size_t per_device = launch.num_args + manifest->real_output_count;
+  size_t per_device = launch.num_args + manifest->counts.real_output_count;
   PJRT_Buffer** buffers = calloc(args->num_devices * per_device + 1, sizeof *buffers);
   if (!buffers) return out_of_memory();
   PJRT_Buffer* const* arguments[args->num_devices + 1];
@@ -90,8 +90,7 @@ PJRT_Error* loaded_execute(PJRT_LoadedExecutable_Execute_Args* args) {
   }
   launch.argument_lists = arguments;
   launch.output_lists = outputs;
-  if (!error) error = real.PJRT_LoadedExecutable_Execute(&launch);
-  if (!error) error = take_outputs(args, manifest, outputs);
+  if (!error) error = run(args, &launch, manifest);
   free(buffers);
   return error;
 }

@@ -23,8 +23,8 @@ typedef struct {
 } Bytes;
 
 // What Python is asked, and what it answers, as in answers.py.
-enum { COMPILE, WIDEN, DESCRIBE, STORE };
-enum { REQUEST_PARTS = 4, ANSWER_PARTS = 8 };
+enum { COMPILE, WIDEN, DESCRIBE, STORE, READ };
+enum { REQUEST_PARTS = 4, ANSWER_PARTS = 9 };
 
 typedef struct {
   uint64_t question;
@@ -39,6 +39,7 @@ typedef struct {
       Bytes cached;       // a serialized executable of `code`, if there is one
       Bytes cache_entry;  // filled if Python wants one to be stored
       Bytes note;         // from the helper, for the Python of this process
+      Bytes consent;      // to a read
       Bytes objection;    // to launching the program that was described
     };
     Bytes parts[ANSWER_PARTS];
@@ -124,35 +125,123 @@ typedef struct {
   int32_t wide_type;  // the PJRT_Buffer_Type that the caller expects, or NONE
   int32_t second;     // the output that is this one's second buffer, or NONE
   int32_t check;      // the check that says whether this output fits one word, or NONE
+  int32_t sources;    // the number of the set that says what it depends on
+  int32_t is_integer;
 } Output;
+
+typedef struct {
+  uint32_t accepted_count, split_argument_count, output_count, real_output_count, check_count;
+  uint32_t status_size;  // in words: the checks' results, and then their evidence
+  uint32_t argument_count, set_count, set_size, has_collectives, checks_size, private_size;
+} Counts;
+
+// The first set of sources is that of what the collectives send.
+enum { SENT = 0 };
 
 typedef struct {
   atomic_int references;
   atomic_bool is_unusable;
-  Bytes source;
-  size_t accepted_count, split_argument_count, output_count, real_output_count, check_count;
+  Bytes source, checks;
+  Counts counts;
   const Accepted* accepted;        // the arguments that may not have just any value
   const int32_t* split_arguments;  // those whose second buffer the program takes, in rising order
   const Output* outputs;
-  const char* messages[];  // NULL for a check that only tells whether an output fits
+  const uint8_t* sets;
 } Manifest;
 
 Manifest* manifest_parse(const char* data, size_t size);  // NULL if malformed
 Manifest* manifest_retain(Manifest* manifest);
 void manifest_release(Manifest* manifest);
 
-// ---- check_results.c: the results of a program's checks, on their way to the host
+// ---- failures.c: the checks that have failed, which are numbered from 1
 
-typedef struct CheckResults CheckResults;
+// Bit n stands for the failure `last` - n. Of those that lie further apart, the later are kept.
+typedef struct {
+  uint64_t last, bits;
+} Failures;
 
-// Takes `status`. `device` is NULL for a launch on all devices.
-PJRT_Error* results_watch(Manifest* manifest, PJRT_Buffer* status, PJRT_Device* device,
-                          CheckResults** results);
-CheckResults* results_retain(CheckResults* results);
-void results_release(CheckResults* results);
-void results_on_launch(PJRT_Device* device);
-bool results_passed(CheckResults* results, int check);  // waits to know
-PJRT_Error* results_on_read(PJRT_Buffer* buffer);
+Failures failures_joined(Failures a, Failures b);
+// Without those that had been reported when the launch of this number began.
+Failures failures_unforgiven(Failures failures, uint64_t launch);
+
+// ---- launches.c: the launches that may have spoiled their outputs, until that is known
+
+typedef struct Launch Launch;
+typedef struct Queue Queue;
+
+typedef struct {
+  Launch* launch;
+  uint32_t output;
+} Origin;
+
+// An argument that may be spoiled.
+typedef struct {
+  Origin origin;
+  uint32_t argument;
+} Suspect;
+
+typedef struct {
+  PJRT_Buffer* buffer;
+  PJRT_Event* copied;
+} Status;
+
+struct Launch {
+  atomic_int references;
+  Manifest* manifest;
+  Queue* queue;
+  Launch* next;
+  uint64_t number, step;
+  uint64_t exchange;  // how many launches with collectives its device has had, if it is one
+
+  // check_results.c
+  pthread_mutex_t requesting, waiting;
+  atomic_bool has_started, is_requested, is_known;
+  PJRT_Event* computed;
+  size_t status_count;
+  Status* statuses;   // one for each device
+  int32_t* words;     // theirs, on the host
+  Failures* failed;   // for each check, unless all passed
+  Failures unchecked;  // if the results were lost
+
+  // spoilage.c, under the lock of launches.c
+  atomic_bool is_traced;
+  size_t suspect_count;
+  Suspect* suspects;
+  Failures received;  // from other devices
+  Failures* spoiled;  // for each set of sources, unless all are sound
+};
+
+typedef enum { IF_COPIED, IF_COMPUTED, ALWAYS } Patience;
+typedef PJRT_LoadedExecutable_Execute_Args Execution;
+
+extern _Atomic uint64_t launch_count;
+
+// Gives NULL if nothing can go wrong in it. Otherwise `results_start` must follow on this thread.
+PJRT_Error* launch_open(const Execution* execution, Manifest* manifest, Launch** launch);
+void launch_started(Launch* launch);
+Launch* launch_retain(Launch* launch);
+void launch_release(Launch* launch);
+void launch_trace(Launch* launch);  // waits until it is known what it has spoiled
+void launches_trace_all(Queue* queue);
+Failures failure_record(const Launch* launch, int check, const int32_t* words);
+
+// ---- check_results.c: the results of a launch's checks, on their way to the host
+
+// Takes the last of each device's `outputs`, if there are checks. NULL says that the launch failed.
+void results_start(Launch* launch, PJRT_Buffer** const* outputs);
+void results_request(Launch* launch);
+bool results_learn(Launch* launch, Patience patience);
+bool results_passed(Launch* launch, int check);  // waits to know
+
+// ---- spoilage.c: which buffers a failure has spoiled
+
+PJRT_Error* origin_track(const PJRT_Buffer* buffer, Origin origin);
+void origin_forget(const PJRT_Buffer* buffer);
+PJRT_Error* origin_copy(const PJRT_Buffer* source, const PJRT_Buffer* copy);
+PJRT_Error* list_suspects(const Execution* execution, Suspect** suspects, size_t* count);
+Failures failures_in(const Launch* launch, uint32_t set);
+void mark_spoiled(Launch* launch);
+PJRT_Error* objection_to_reading(const PJRT_Buffer* buffer);
 
 // ---- host_convert.c: narrowing and widening of host data
 
@@ -185,7 +274,7 @@ typedef struct {
   uint32_t fill;                 // not zero only for a scalar
   _Atomic(PJRT_Buffer*) filled;  // made when a program wants a second buffer that there is not
   Span span;                     // of an integer, as far as was known when it was made
-  CheckResults* results;         // only an output that may or may not fit has them
+  Launch* launch;                // only for an output that may or may not fit
   int check;
   atomic_bool is_used;  // as an argument
 } WideBuffer;
@@ -259,8 +348,7 @@ PJRT_Executable_OutputMemoryKinds executable_output_memory_kinds;
 
 // ---- variants.c, execute.c, cache.c
 
-PJRT_Error* choose_variant(const PJRT_LoadedExecutable_Execute_Args* launch,
-                           const Variant** chosen);
+PJRT_Error* choose_variant(const Execution* execution, const Variant** chosen);
 PJRT_LoadedExecutable_Execute loaded_execute;
 PJRT_LoadedExecutable* load_cached(const Bytes* serialized);  // NULL if it cannot
 void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry);

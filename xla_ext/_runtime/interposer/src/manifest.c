@@ -1,59 +1,45 @@
 // Reads what manifest.py writes. It is validated, because its numbers become array indices.
 #include "interposer.h"
 
-typedef struct {
-  uint32_t accepted_count, split_argument_count, output_count, real_output_count, check_count;
-  uint32_t private_size;
-} Counts;
-
 static bool is_none_or_below(int32_t value, size_t limit) {
   return value == NONE || (value >= 0 && (size_t)value < limit);
 }
 
 static bool read_body(Manifest* manifest) {
-  const char* end = manifest->source.data + manifest->source.size;
-  manifest->accepted = (const Accepted*)(manifest->source.data + sizeof(Counts));
-  manifest->outputs = (const Output*)(manifest->accepted + manifest->accepted_count);
-  manifest->split_arguments = (const int32_t*)(manifest->outputs + manifest->output_count);
+  Counts counts = manifest->counts;
+  manifest->accepted = (const Accepted*)(manifest->source.data + sizeof counts);
+  manifest->outputs = (const Output*)(manifest->accepted + counts.accepted_count);
+  manifest->split_arguments = (const int32_t*)(manifest->outputs + counts.output_count);
+  manifest->sets = (const uint8_t*)(manifest->split_arguments + counts.split_argument_count);
+  const uint8_t* checks = manifest->sets + (size_t)counts.set_count * counts.set_size;
+  manifest->checks = (Bytes){(char*)checks, counts.checks_size};
   size_t seconds = 0;
-  for (size_t i = 0; i < manifest->output_count; i++) {
+  for (size_t i = 0; i < counts.output_count; i++) {
     Output output = manifest->outputs[i];
-    if (!is_none_or_below(output.check, manifest->check_count)) return false;
+    if (!is_none_or_below(output.check, counts.check_count)) return false;
+    if ((uint32_t)output.sources >= counts.set_count) return false;
     if (output.second == NONE) continue;
-    if ((size_t)output.second != manifest->output_count + seconds++) return false;
+    if ((size_t)output.second != counts.output_count + seconds++) return false;
   }
-  const char* text = (const char*)(manifest->split_arguments + manifest->split_argument_count);
-  for (size_t i = 0; i < manifest->check_count; i++) {
-    manifest->messages[i] = text;
-    text = memchr(text, '\0', end - text);
-    if (!text++) return false;
-  }
-  // An output that does not fit has its second buffer, so that is no failure.
-  for (size_t i = 0; i < manifest->output_count; i++) {
-    if (manifest->outputs[i].check != NONE) manifest->messages[manifest->outputs[i].check] = NULL;
-  }
-  size_t extras = seconds + (manifest->check_count > 0);
-  return manifest->real_output_count == manifest->output_count + extras;
+  return counts.real_output_count == counts.output_count + seconds + (counts.check_count > 0) &&
+         counts.status_size >= counts.check_count && counts.set_count > SENT &&
+         (size_t)counts.set_size * 8 > (size_t)counts.argument_count + counts.check_count;
 }
 
 Manifest* manifest_parse(const char* data, size_t size) {
   Counts counts;
   if (!data || size < sizeof counts) return NULL;
   memcpy(&counts, data, sizeof counts);
-  size_t least_size = sizeof counts + counts.accepted_count * sizeof(Accepted) +
-                      counts.output_count * sizeof(Output) +
-                      counts.split_argument_count * sizeof(int32_t) + counts.check_count;
-  if (size < least_size) return NULL;
-  size_t head_size = sizeof(Manifest) + counts.check_count * sizeof(char*);
-  Manifest* manifest = calloc(1, head_size + size);
+  size_t expected_size = sizeof counts + counts.accepted_count * sizeof(Accepted) +
+                         counts.output_count * sizeof(Output) +
+                         counts.split_argument_count * sizeof(int32_t) +
+                         (size_t)counts.set_count * counts.set_size + counts.checks_size +
+                         counts.private_size;
+  Manifest* manifest = size == expected_size ? calloc(1, sizeof *manifest + size) : NULL;
   if (!manifest) return NULL;
   atomic_init(&manifest->references, 1);
-  manifest->source = (Bytes){memcpy((char*)manifest + head_size, data, size), size};
-  manifest->accepted_count = counts.accepted_count;
-  manifest->split_argument_count = counts.split_argument_count;
-  manifest->output_count = counts.output_count;
-  manifest->real_output_count = counts.real_output_count;
-  manifest->check_count = counts.check_count;
+  manifest->source = (Bytes){memcpy(manifest + 1, data, size), size};
+  manifest->counts = counts;
   if (read_body(manifest)) return manifest;
   free(manifest);
   return NULL;

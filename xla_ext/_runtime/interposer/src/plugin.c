@@ -58,6 +58,7 @@ static const char* missing_entry(void) {
   REQUIRE(PJRT_Event_Await);
   REQUIRE(PJRT_Event_OnReady);
   REQUIRE(PJRT_Client_Create);
+  REQUIRE(PJRT_Client_AddressableDevices);
   REQUIRE(PJRT_Client_Compile);
   REQUIRE(PJRT_Client_BufferFromHostBuffer);
   REQUIRE(PJRT_Executable_Destroy);
@@ -65,7 +66,6 @@ static const char* missing_entry(void) {
   REQUIRE(PJRT_LoadedExecutable_GetExecutable);
   REQUIRE(PJRT_LoadedExecutable_Execute);
   REQUIRE(PJRT_Buffer_Destroy);
-  REQUIRE(PJRT_Buffer_Device);
   REQUIRE(PJRT_Buffer_Dimensions);
   REQUIRE(PJRT_Buffer_Memory);
   REQUIRE(PJRT_Buffer_ReadyEvent);
@@ -97,6 +97,9 @@ static void interpose(void) {
   WRAP(PJRT_Executable_OutputMemoryKinds, executable_output_memory_kinds);
   WRAP(PJRT_Executable_Serialize, executable_serialize);
   WRAP(PJRT_Executable_DeserializeAndLoad, executable_deserialize);
+  WRAP(PJRT_Buffer_Destroy, buffer_destroy);
+  WRAP(PJRT_Buffer_CopyToDevice, buffer_copy_to_device);
+  WRAP(PJRT_Buffer_CopyToMemory, buffer_copy_to_memory);
   WRAP(PJRT_Buffer_ToHostBuffer, buffer_to_host);
   WRAP(PJRT_Buffer_CopyRawToHost, buffer_copy_raw_to_host);
   WRAP(PJRT_Buffer_OpaqueDeviceMemoryDataPointer, buffer_memory_pointer);
@@ -108,10 +111,7 @@ static void interpose(void) {
   WRAP(PJRT_Client_CreateAliasBuffer, create_alias);
   WRAP(PJRT_Client_FulfillAliasBuffer, fulfill_alias);
   WRAP(PJRT_Client_CreateBuffersForAsyncHostToDevice, create_for_async_upload);
-  WRAP(PJRT_Buffer_Destroy, buffer_destroy);
   WRAP(PJRT_Buffer_ElementType, buffer_element_type);
-  WRAP(PJRT_Buffer_CopyToDevice, buffer_copy_to_device);
-  WRAP(PJRT_Buffer_CopyToMemory, buffer_copy_to_memory);
 }
 
 // Returns NULL, or what is wrong with the plugin. The strings in `given` must stay alive.

@@ -183,7 +183,7 @@ PJRT_Error* executable_optimized_program(PJRT_Executable_OptimizedProgram_Args* 
 }
 
 PJRT_Error* executable_num_outputs(PJRT_Executable_NumOutputs_Args* args) {
-  args->num_outputs = manifest_of(args->executable)->output_count;
+  args->num_outputs = manifest_of(args->executable)->counts.output_count;
   return NULL;
 }
 
@@ -193,16 +193,16 @@ PJRT_Error* executable_output_types(PJRT_Executable_OutputElementTypes_Args* arg
   if (!program->output_types) {
     PJRT_Error* error = real.PJRT_Executable_OutputElementTypes(args);
     if (error) return error;
-    PJRT_Buffer_Type* types = calloc(manifest->output_count + 1, sizeof *types);
+    PJRT_Buffer_Type* types = calloc(manifest->counts.output_count + 1, sizeof *types);
     if (!types) return out_of_memory();
-    for (size_t i = 0; i < manifest->output_count && i < args->num_output_types; i++) {
+    for (size_t i = 0; i < manifest->counts.output_count && i < args->num_output_types; i++) {
       int32_t wide_type = manifest->outputs[i].wide_type;
       types[i] = wide_type == NONE ? args->output_types[i] : (PJRT_Buffer_Type)wide_type;
     }
     program->output_types = types;
   }
   args->output_types = program->output_types;
-  args->num_output_types = manifest->output_count;
+  args->num_output_types = manifest->counts.output_count;
   return NULL;
 }
 
@@ -210,13 +210,13 @@ PJRT_Error* executable_output_types(PJRT_Executable_OutputElementTypes_Args* arg
 
 PJRT_Error* executable_output_dimensions(PJRT_Executable_OutputDimensions_Args* args) {
   PJRT_Error* error = real.PJRT_Executable_OutputDimensions(args);
-  args->num_outputs = manifest_of(args->executable)->output_count;
+  args->num_outputs = manifest_of(args->executable)->counts.output_count;
   return error;
 }
 
 PJRT_Error* executable_output_memory_kinds(PJRT_Executable_OutputMemoryKinds_Args* args) {
   PJRT_Error* error = real.PJRT_Executable_OutputMemoryKinds(args);
-  size_t count = manifest_of(args->executable)->output_count;
+  size_t count = manifest_of(args->executable)->counts.output_count;
   if (!error && args->num_outputs > count) args->num_outputs = count;
   return error;
 }

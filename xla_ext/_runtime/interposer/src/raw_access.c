@@ -13,7 +13,7 @@ static bool is_wide(PJRT_Buffer_Type type) { return narrow_type(type) != type; }
 
 static PJRT_Error* on_raw_access(PJRT_Buffer* buffer) {
   if (wide_buffer(buffer)) return refuse("shared as raw memory, as DLPack does");
-  return results_on_read(buffer);
+  return objection_to_reading(buffer);
 }
 
 PJRT_Error* buffer_copy_raw_to_host(PJRT_Buffer_CopyRawToHost_Args* args) {

@@ -132,7 +132,7 @@ static PJRT_Error* read_wide(PJRT_Buffer_ToHostBuffer_Args* args, const WideBuff
   size_t half = args->dst_size / 2;
   uint32_t* words = NULL;
   PJRT_Error* error = NULL;
-  if (wide->second && !(wide->results && results_passed(wide->results, wide->check))) {
+  if (wide->second && !(wide->launch && results_passed(wide->launch, wide->check))) {
     words = malloc(half + 1);
     error = words ? read_now(args, wide->second, words, half, NULL) : out_of_memory();
   }
@@ -151,7 +151,7 @@ PJRT_Error* buffer_to_host(PJRT_Buffer_ToHostBuffer_Args* args) {
     if (wide && !error) args->dst_size *= 2;
     return error;
   }
-  PJRT_Error* error = results_on_read(args->src);
+  PJRT_Error* error = objection_to_reading(args->src);
   if (error) return error;
   return wide ? read_wide(args, wide) : real.PJRT_Buffer_ToHostBuffer(args);
 }

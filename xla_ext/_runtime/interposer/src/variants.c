@@ -2,15 +2,13 @@
 // takes the first that accepts its values, and has one compiled if none does.
 #include "interposer.h"
 
-typedef PJRT_LoadedExecutable_Execute_Args Launch;
-
 static bool is_within(Span inner, Span outer) {
   return outer.low <= inner.low && inner.high <= outer.high;
 }
 
-static bool accepts(const Variant* variant, const Launch* launch) {
+static bool accepts(const Variant* variant, const Execution* launch) {
   const Manifest* manifest = variant->manifest;
-  for (size_t i = 0; i < manifest->accepted_count; i++) {
+  for (size_t i = 0; i < manifest->counts.accepted_count; i++) {
     Accepted accepted = manifest->accepted[i];
     for (size_t device = 0; device < launch->num_devices; device++) {
       if ((size_t)accepted.argument >= launch->num_args) continue;  // the backend refuses that
@@ -22,7 +20,7 @@ static bool accepts(const Variant* variant, const Launch* launch) {
 }
 
 // The values of each argument, over all devices.
-static void find_spans(const Launch* launch, Span* spans) {
+static void find_spans(const Execution* launch, Span* spans) {
   for (size_t i = 0; i < launch->num_args; i++) {
     for (size_t device = 0; device < launch->num_devices; device++) {
       WideBuffer* wide = wide_buffer(launch->argument_lists[device][i]);
@@ -33,7 +31,7 @@ static void find_spans(const Launch* launch, Span* spans) {
   }
 }
 
-static PJRT_Error* add_variant(Program* program, Variant* last, const Launch* launch) {
+static PJRT_Error* add_variant(Program* program, Variant* last, const Execution* launch) {
   Span* spans = calloc(launch->num_args + 1, sizeof *spans);
   Variant* variant = calloc(1, sizeof *variant);
   PJRT_Error* error = spans && variant ? NULL : out_of_memory();
@@ -59,7 +57,7 @@ static PJRT_Error* add_variant(Program* program, Variant* last, const Launch* la
   return error;
 }
 
-PJRT_Error* choose_variant(const Launch* launch, const Variant** chosen) {
+PJRT_Error* choose_variant(const Execution* launch, const Variant** chosen) {
   Program* program = program_of(launch->executable);
   Variant* variant = &program->first;
   for (bool is_new = false; !accepts(variant, launch); variant = variant->next) {

@@ -1,0 +1,1 @@
+"""How a failed check reaches the user."""
