@@ -29,6 +29,7 @@ demo: $(INSTALLED)
 
 conformance: $(INSTALLED)
 	$(BIN)/python -m bench.conformance
+	$(BIN)/python -m bench.composition
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m bench.fuzz

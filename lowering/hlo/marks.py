@@ -9,6 +9,8 @@ IN_RANGE = "xla_ext_in_range"
 OP = "xla_ext_op"
 # On the select that puts another place for an index out of range, where nothing is kept or changed.
 PATCHED = "xla_ext_patched"
+# On a scatter that writes no row twice.
+DISTINCT = "xla_ext_distinct"
 # On a loop that ends within this many trips, and whose result further trips would not change.
 MOST_TRIPS = "xla_ext_most_trips"
 

@@ -25,6 +25,7 @@ _MAY_CARRY: dict[str, Callable[[Instruction], bool]] = {
     marks.IN_RANGE: lambda x: x.dtype is PRED,
     marks.OP: lambda x: x.opcode in ("gather", "scatter"),
     marks.PATCHED: lambda x: x.dtype.is_integer,
+    marks.DISTINCT: lambda x: x.opcode == "scatter",
     marks.MOST_TRIPS: lambda x: x.opcode == "while",
 }
 

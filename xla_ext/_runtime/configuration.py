@@ -18,6 +18,7 @@ class Configuration:
     settings: Settings
     profile: profiles.Profile
     downcast: bool
+    on_cpu: bool
     rules: dict[str, bool]  # each named rule of the passes, and whether it is on
 
     @property
@@ -43,7 +44,7 @@ def configure(settings: Settings, device: str) -> Configuration:
         rules = choose_rules(situation, settings.enable)
     except profiles.ProfileError as error:
         raise SettingError(f"XLA_EXT_BACKEND: {error}") from None
-    return Configuration(settings, profile, downcast, rules)
+    return Configuration(settings, profile, downcast, on_cpu, rules)
 
 
 def checked_configuration(settings: Settings, device: str) -> Configuration:

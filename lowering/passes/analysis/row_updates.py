@@ -1,5 +1,6 @@
 """A scatter of whole rows, such as a lookup's gradient: which rows get what."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from lowering.hlo import build, indexing
@@ -34,7 +35,7 @@ def written_as(scatter: Instruction, table: Instruction, updates: RowUpdates) ->
     return written.replace(called=scatter.called)
 
 
-def joined(parts: list[RowUpdates]) -> RowUpdates:
+def joined(parts: Sequence[RowUpdates]) -> RowUpdates:
     ids, values = zip(*parts, strict=True)
     return RowUpdates(build.concatenate(ids), build.concatenate(values))
 

@@ -2,25 +2,47 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from lowering.hlo import build, indexing
 from lowering.hlo.graph import Instruction, full
 from lowering.passes.analysis.row_updates import RowUpdates, place_of_each, rows_at
 
+# Below these, a simpler form runs as fast, and compiles sooner.
+_ROWS_FOR_TWO_TABLES = 2**17
+_ELEMENTS_FOR_FEWER_SLOTS = 2**17
 
-def without_duplicates(parts: list[RowUpdates], row_count: int) -> list[RowUpdates]:
+
+def without_duplicates(parts: Sequence[RowUpdates], row_count: int) -> list[RowUpdates]:
     """Each id's updates, from all parts, summed into its first; the ids of the others become -1."""
     ids = build.concatenate([part.ids for part in parts])
-    count, values = ids.dims[0], [part.values for part in parts]
-    is_inside = (ids >= 0) & (ids < row_count)
-    ids = build.select(is_inside, ids, row_count)
+    values, ids = [part.values for part in parts], _inside_or_just_past(ids, row_count)
+    first, is_inside = _first_of_each(ids, row_count), ids < row_count
+    firsts = build.select(is_inside & first.eq(build.iota(ids.dims)), ids, -1)
+    if len(values) == 1 and values[0].shape.size < _ELEMENTS_FOR_FEWER_SLOTS:
+        sums = [indexing.scatter(values[0].like(0), [0], [first], values[0], "add")]
+    else:
+        sums = sums_of_equals(values, first, is_inside)
+    return list(map(RowUpdates, _split(firsts, values), sums))
+
+
+def first_places(ids: Instruction, row_count: int) -> Instruction:
+    """Where each id first occurs. All that are out of range count as one."""
+    return _first_of_each(_inside_or_just_past(ids, row_count), row_count)
+
+
+def _inside_or_just_past(ids: Instruction, row_count: int) -> Instruction:
+    return build.minimum(build.select(ids < 0, row_count, ids), row_count)
+
+
+def _first_of_each(ids: Instruction, row_count: int) -> Instruction:
+    count = ids.dims[0]
     # Two small tables in place of one as long as the rows: one for blocks of ids, one within them.
-    block = max(math.isqrt(row_count // count), 1)
+    block = math.isqrt(row_count // count) if row_count >= _ROWS_FOR_TWO_TABLES else 1
+    if block <= 1:
+        return _first_places(ids, row_count + 1)
     first = _first_places(ids / block, row_count // block + 1)
-    if block > 1:
-        first = _first_places(first * block + ids % block, count * block)
-    firsts = build.select(first.eq(build.iota([count])), ids, -1)
-    return list(map(RowUpdates, _split(firsts, values), sums_of_equals(values, first, is_inside)))
+    return _first_places(first * block + ids % block, count * block)
 
 
 def sums_of_equals(

@@ -1,64 +1,58 @@
-"""Adds a lookup's gradient into its destination in place, instead of building the dense gradient.
+"""Updates only the rows that were looked up, and never builds their table's dense gradient.
 
-The dense gradient is a scatter into zeros. Where it is only scaled and added, as by plain SGD,
-`table + rate * scatter(zeros, ids, rows)` becomes `scatter(table, ids, rate * rows)`.
+The dense gradient is a scatter into zeros. Each array that is computed from it gets a row form
+beside its dense one, and whichever of the two nothing reads is dropped.
 """
 
 import collections
 import dataclasses
-import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Collection
 
 from lowering.hlo import build, indexing, marks
-from lowering.hlo.dtypes import F32, F64
-from lowering.hlo.graph import Computation, Instruction, full, skip_through, uniform_value
+from lowering.hlo.dtypes import PRED
+from lowering.hlo.graph import Computation, Instruction, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import inherit_annotations
-from lowering.passes.analysis.row_updates import RowUpdates, joined, rows_added_by, rows_at
+from lowering.passes.analysis.row_updates import RowUpdates, rows_added_by
 from lowering.passes.context import Action, Context
 from lowering.passes.rules import WITH_FREE_SCATTERS, Rule
-from lowering.passes.sparse.repeats import without_duplicates
+from lowering.passes.sparse import obstacles, row_forms, row_writes
+from lowering.passes.sparse.expectations import with_expectation
+from lowering.passes.sparse.row_forms import RowForm
 from lowering.passes.sparse.write_order import with_reads_first
 
 RULE = Rule(
     "sparse_update",
-    "adds a lookup's gradient into the table in place, and never builds the dense one",
+    "updates only the rows that were looked up, and never builds the table's dense gradient",
     WITH_FREE_SCATTERS,
 )
 
-# Elements. Several lookups' gradients that are smaller are copied together, for fewer scatters.
-_COSTLY_TO_JOIN = 2**17
-_WHY_NOT = {
-    "tuple": "the gradient is kept; call zero_grad() before the sync, and do not read it",
-    "multiply": "the gradient is multiplied by more than a scalar, as by Adam or clipping",
-}
-
-
-class _Sum(NamedTuple):
-    """`base + factor * parts`, not yet built. No base means zeros, and no factor 1."""
-
-    base: Instruction | None
-    parts: list[RowUpdates]
-    scatters: list[Instruction]  # where the parts come from
-    factor: Instruction | None = None
-
-    def with_base(self, change: Callable[[Instruction], Instruction]) -> "_Sum":
-        return self if self.base is None else self._replace(base=change(self.base))
+_REDUCTIONS = ("add", "and", "maximum", "minimum", "or")
 
 
 def run(module: Module, context: Context) -> Module:
-    entry = module.entry
-    if not any(_dense_gradient(x) for x in entry.instructions if x.opcode == "scatter"):
-        return module
-    rewriter = _Rewriter(entry, context)
-    rewritten = rewriter.rewritten()
-    if not rewriter.has_applied:
-        return module
-    return dataclasses.replace(module, entry=with_reads_first(rewritten))
+    sources = set()
+    for x in module.entry.instructions:
+        if (updates := _gradient_rows(x)) and updates.ids.dims[0] < x.dims[0]:
+            sources.add(x)
+        elif updates and marks.mark_of(x, marks.OP):  # others are ordinary sums, such as a bag's
+            context.record(Action.NOT_OPTIMISED, x, f"{RULE.name}: {obstacles.FEW_ROWS}")
+    # A gradient that is built after all is left alone, which may call for building another.
+    while sources:
+        rewriter = _Rewriter(module.entry, sources, context)
+        entry = rewriter.rewritten()
+        reasons = obstacles.find(module.entry, entry, rewriter.dense, rewriter.forms, sources)
+        for source, reason in reasons.items():
+            context.record(Action.NOT_OPTIMISED, source, f"{RULE.name}: {reason}")
+        if not reasons:
+            for source in sources:
+                context.record(Action.OPTIMISED, source, RULE.name)
+            return dataclasses.replace(module, entry=with_reads_first(entry, rewriter.own_reads))
+        sources -= reasons.keys()
+    return module
 
 
-def _dense_gradient(x: Instruction) -> RowUpdates | None:
+def _gradient_rows(x: Instruction) -> RowUpdates | None:
     is_from_zeros = (
         x.opcode == "scatter" and x.dtype.bits >= 32 and uniform_value(x.operands[0]) == 0
     )
@@ -66,145 +60,138 @@ def _dense_gradient(x: Instruction) -> RowUpdates | None:
 
 
 class _Rewriter:
-    """Carries each gradient along as a `_Sum`, for as long as it has one user that is linear."""
-
-    def __init__(self, entry: Computation, context: Context) -> None:
-        self._entry, self._context = entry, context
-        self._users: dict[Instruction, list[Instruction]] = collections.defaultdict(list)
-        for x in entry.instructions:
-            for operand in x.operands:
-                self._users[operand].append(x)
-        self._new: dict[Instruction, Instruction] = {}
-        self._sums: dict[Instruction, _Sum] = {}
-        self.has_applied = False
+    def __init__(
+        self, entry: Computation, sources: Collection[Instruction], context: Context
+    ) -> None:
+        self._entry, self._sources, self._context = entry, sources, context
+        self._unions: dict[tuple[Instruction, Instruction], row_forms.Union] = {}
+        self._plain: dict[Instruction, dict[Instruction, RowForm]] = collections.defaultdict(dict)
+        # These two are keyed by the original instructions.
+        self.dense: dict[Instruction, Instruction] = {}
+        self.forms: dict[Instruction, RowForm] = {}
+        self.own_reads: set[Instruction] = set()
 
     def rewritten(self) -> Computation:
-        new, entry = self._new, self._entry
+        dense, entry = self.dense, self._entry
         for old in entry.instructions:
             x = old
-            if not new.keys().isdisjoint(old.operands):
-                x = new[old] = old.replace(operands=[new.get(y, y) for y in old.operands])
-            total = self._as_sum(old, x)
-            if total is None:
-                continue
-            users = self._users[old]
-            if len(users) == 1 and self._can_carry(total, old, users[0]):
-                self._sums[old] = total
-            elif total.base is None:
-                self._record(total, Action.NOT_OPTIMISED, f"{RULE.name}: {self._why_not(old)}")
-            if total.base is not None:
-                # If a later sum takes these rows over, this one is never used.
-                new[old] = inherit_annotations(old, _built(total.base, total))
-                if old not in self._sums:
-                    self._record(total, Action.OPTIMISED, RULE.name)
-                    self.has_applied = True
-        effects = tuple(new.get(x, x) for x in entry.effects)
-        return dataclasses.replace(entry, root=new.get(entry.root, entry.root), effects=effects)
+            if not dense.keys().isdisjoint(old.operands):
+                x = dense[old] = old.replace(operands=[dense.get(y, y) for y in old.operands])
+            if old in self._sources and (updates := _gradient_rows(x)):
+                self.forms[old] = row_forms.of_gradient([updates], x.dims[0], (old,))
+            elif not self.forms.keys().isdisjoint(old.operands):
+                self._follow(old, x)
+        effects = tuple(dense.get(x, x) for x in entry.effects)
+        return dataclasses.replace(entry, root=dense.get(entry.root, entry.root), effects=effects)
 
-    def _as_sum(self, old: Instruction, x: Instruction) -> _Sum | None:
-        if x.opcode == "scatter" and (updates := _dense_gradient(x)):
-            if updates.ids.dims[0] < x.dims[0]:
-                return _Sum(None, [updates], [old])
-            if marks.mark_of(x, marks.OP):  # others are ordinary sums, such as a bag's
-                reason = f"{RULE.name}: the table has no more rows than there are lookups"
-                self._context.record(Action.NOT_OPTIMISED, old, reason)
+    def _follow(self, old: Instruction, x: Instruction) -> None:
+        if (same := _passed_on(old)) is not None and same in self.forms:
+            self.forms[old] = self.forms[same]
+        elif row_forms.keeps_rows_apart(x) and not obstacles.decays(old):
+            if form := self._applied(old, x):
+                self.forms[old] = form
+            if form and form.kept is not None:
+                table = row_writes.written(form, form.kept, self._context.profile)
+                self.dense[old] = inherit_annotations(old, table)
+        elif (result := _read_from(x, self.forms.get(old.operands[0]))) is not None:
+            self.dense[old] = inherit_annotations(old, result)
+
+    def _applied(self, old: Instruction, x: Instruction) -> RowForm | None:
+        given = {y: self.forms[y] for y in old.operands if y in self.forms}
+        if x.opcode == "add" and len(given) == 2 and all(form.parts for form in given.values()):
+            a, b = given.values()
+            total = row_forms.of_gradient(a.parts + b.parts, x.dims[0], a.sources + b.sources)
+            return total if total.ids.dims[0] < x.dims[0] else None
+        given = self._on_the_same_rows(given, x.dims[0])
+        if not given:
             return None
-        if self._sums.keys().isdisjoint(old.operands):
+        ids = next(iter(given.values())).ids
+        may_keep = x.opcode in ("add", "convert", "select", "subtract")
+        operands = [
+            self._operand(y, given.get(y), ids, may_keep) if y.dims else new
+            for y, new in zip(old.operands, x.operands, strict=True)
+        ]
+        forms = [y for y in operands if isinstance(y, RowForm)]
+        return with_expectation(x, forms, row_forms.applied(x, operands))
+
+    def _on_the_same_rows(
+        self, given: dict[Instruction, RowForm], row_count: int
+    ) -> dict[Instruction, RowForm]:
+        """Those that are left out are read as dense arrays."""
+        if len({form.ids for form in given.values()}) > 1:
+            given = {y: form for y, form in given.items() if form.rest is None}
+        while len(id_sets := [*dict.fromkeys(form.ids for form in given.values())]) > 1:
+            key = id_sets[0], id_sets[1]
+            if key not in self._unions:
+                self._unions[key] = row_forms.Union(*key, row_count)
+            union = self._unions[key]
+            if union.ids.dims[0] >= row_count:
+                return {}
+            given = {y: union.widened(f) if f.ids in key else f for y, f in given.items()}
+        return given
+
+    def _operand(
+        self, old: Instruction, form: RowForm | None, ids: Instruction, may_keep: bool
+    ) -> RowForm:
+        x = self.dense.get(old, old)
+        if form is None:
+            return self._plain_form(x, ids)
+        if form.kept is None or may_keep:
+            return form
+        # The table is updated in place, so a repair must read it as it is afterwards.
+        return dataclasses.replace(form, rest=x, inputs=(x,), premises=(), kept=None)
+
+    def _plain_form(self, x: Instruction, ids: Instruction, depth: int = 8) -> RowForm:
+        """Of an array that is not made from a gradient. Casts and settings are not stored whole."""
+        if x not in self._plain[ids]:
+            self._plain[ids][x] = self._computed_form(x, ids, depth) or self._table_form(x, ids)
+        return self._plain[ids][x]
+
+    def _computed_form(self, x: Instruction, ids: Instruction, depth: int) -> RowForm | None:
+        if x.opcode == "broadcast" and 0 not in x.attributes.dimensions:
+            return row_forms.of_spread(x, ids)
+        if not depth or not row_forms.keeps_rows_apart(x) or x.opcode == "reduce":
             return None
-        terms = [self._sums.get(y) or _Sum(self._new.get(y, y), [], []) for y in old.operands]
-        if x.opcode == "multiply":
-            position = 0 if old.operands[0] in self._sums else 1
-            return _scaled(terms[position], _scalar_of(x.operands[1 - position]))
-        if x.opcode == "negate":
-            return _negated(terms[0])
-        if x.opcode in ("add", "subtract"):
-            return _added(terms[0], terms[1] if x.opcode == "add" else _negated(terms[1]))
-        # A cast or a sharding annotation: the rows keep their precision until they are added.
-        (term,) = terms
-        return term.with_base(lambda base: x.replace(operands=[base]))
+        operands = [self._plain_form(y, ids, depth - 1) if y.dims else y for y in x.operands]
+        form = row_forms.applied(x, operands)
+        if form.rest is None:
+            return form
+        is_view = x.opcode in ("broadcast", "convert", "reshape")
+        return dataclasses.replace(form, kept=x) if is_view else None
 
-    def _can_carry(self, total: _Sum, x: Instruction, user: Instruction) -> bool:
-        if user.opcode in ("add", "subtract", "negate"):
-            return not _decays(user)
-        if user.opcode == "multiply":
-            other = user.operands[1] if user.operands[0] is x else user.operands[0]
-            return _scalar_of(other) is not None and _is_setting(other)
-        if user.opcode == "custom-call":
-            return bool(user.attributes.custom_call_target == "Sharding")
-        return user.opcode == "convert" and total.base is None and user.dtype.is_float
-
-    def _why_not(self, x: Instruction) -> str:
-        if any(map(_decays, self._users[x])):
-            return "momentum or weight decay changes every row"
-        opcodes = [user.opcode for user in self._users[x]] or ["tuple"]
-        known = [_WHY_NOT[opcode] for opcode in _WHY_NOT if opcode in opcodes]
-        return known[0] if known else f"the gradient is read by {', '.join(sorted(set(opcodes)))}"
-
-    def _record(self, total: _Sum, action: Action, detail: str) -> None:
-        for scatter in total.scatters:
-            self._context.record(action, scatter, detail)
+    def _table_form(self, x: Instruction, ids: Instruction) -> RowForm:
+        form = row_forms.of_table(x, ids)
+        self.own_reads.add(form.rows)
+        return form
 
 
-def _scalar_of(x: Instruction) -> Instruction | None:
-    x = skip_through(x, "broadcast", "reshape")
-    return build.reshape(x, ()) if x.shape.size == 1 else None
+def _passed_on(x: Instruction) -> Instruction | None:
+    """The operand whose value `x` has."""
+    if x.opcode == "multiply" and uniform_value(x.operands[1]) == 1:
+        return x.operands[0]
+    is_idle = x.opcode in ("broadcast", "convert") and x.shape == x.operands[0].shape
+    return x.operands[0] if is_idle or x.attributes.custom_call_target == "Sharding" else None
 
 
-def _decays(x: Instruction) -> bool:
-    """Whether `x` adds a fraction of a stored array. The step then costs a whole table anyway."""
-    products = (
-        [y.operands for y in x.operands if y.opcode == "multiply"] if x.opcode == "add" else []
-    )
-    return any(a.opcode == "parameter" and uniform_value(b) != 1 for a, b in products)
+def _read_from(x: Instruction, form: RowForm | None) -> Instruction | None:
+    """A norm or a lookup needs no dense array."""
+    if form is None or form.rest is not None:
+        return None
+    row_count = x.operands[0].dims[0]
+    if x.opcode == "reduce" and not x.shape.is_tuple:
+        opcode = _reduction_by(x)
+        return row_forms.reduced(x, form, opcode) if opcode in _REDUCTIONS else None
+    if x.opcode != "gather" or not indexing.gathers_rows(x) or not x.shape.size:
+        return None
+    if x.operands[1].dtype is not form.ids.dtype:
+        return None
+    wanted = build.minimum(build.maximum(build.flatten(x.operands[1]), 0), row_count - 1)
+    return build.reshape(row_forms.looked_up(form, wanted, row_count), x.dims)
 
 
-def _is_setting(x: Instruction) -> bool:
-    """A learning rate or the like. A computed factor may be NaN, which must reach every row."""
-    x = skip_through(x, "broadcast", "convert", "negate", "reshape")
-    if x.opcode in ("multiply", "divide"):
-        return all(y.opcode in ("constant", "parameter") for y in x.operands)
-    return x.opcode in ("constant", "parameter")
-
-
-def _times(x: Instruction, factor: Instruction | None) -> Instruction:
-    return x if factor is None else x * build.convert(factor, x.dtype)
-
-
-def _scaled(total: _Sum, factor: Instruction | None) -> _Sum:
-    if factor is None or uniform_value(factor) == 1:
-        return total
-    combined = _times(build.convert(factor, total.parts[0].values.dtype), total.factor)
-    return total.with_base(lambda base: _times(base, factor))._replace(factor=combined)
-
-
-def _negated(total: _Sum) -> _Sum:
-    if not total.parts:
-        return total.with_base(operator.neg)
-    return _scaled(total, full((), -1, F32))
-
-
-def _added(a: _Sum, b: _Sum) -> _Sum:
-    base = b.base if a.base is None else a.base if b.base is None else a.base + b.base
-    if not (a.parts and b.parts):
-        return (a if a.parts else b)._replace(base=base)
-    dtype = F64 if F64 in (a.parts[0].values.dtype, b.parts[0].values.dtype) else F32
-    parts = [
-        part._replace(values=_times(build.convert(part.values, dtype), total.factor))
-        for total in (a, b)
-        for part in total.parts
-    ]
-    return _Sum(base, parts, a.scatters + b.scatters)
-
-
-def _built(base: Instruction, total: _Sum) -> Instruction:
-    """Sums duplicates and then scales, as the dense form does, so that it rounds alike."""
-    are_large = all(part.values.shape.size >= _COSTLY_TO_JOIN for part in total.parts)
-    parts = without_duplicates(total.parts if are_large else [joined(total.parts)], base.dims[0])
-    if base.dtype.bits < 32:
-        ids, sums = joined(parts)
-        new = build.convert(rows_at(base, ids), sums.dtype) + _times(sums, total.factor)
-        return indexing.scatter(base, [0], [ids], build.convert(new, base.dtype), "assign")
-    for ids, sums in parts:
-        steps = build.convert(_times(sums, total.factor), base.dtype)
-        base = indexing.scatter(base, [0], [ids], steps, "add")
-    return base
+def _reduction_by(x: Instruction) -> str | None:
+    """torch_xla's `all` and `any` are written the long way round."""
+    (body,) = x.called
+    if x.dtype is PRED and body.name.startswith(("AllComputation", "AnyComputation")):
+        return "and" if body.name.startswith("All") else "or"
+    return build.combiner_opcode(body)

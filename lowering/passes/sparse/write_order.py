@@ -6,6 +6,7 @@ lookup whole, and the write's indices are made to depend on it.
 
 import collections
 import dataclasses
+from collections.abc import Container
 
 from lowering.hlo import build
 from lowering.hlo.dtypes import S32
@@ -14,13 +15,16 @@ from lowering.hlo.rewrite import rewrite
 from lowering.passes.analysis.lookups import masked_gather, unpatched_places
 
 
-def with_reads_first(entry: Computation) -> Computation:
+def with_reads_first(entry: Computation, own_reads: Container[Instruction]) -> Computation:
+    """Each of `own_reads` goes into the rows that are written, and so comes first anyway."""
     written = {x.operands[0] for x in entry.instructions if x.opcode == "scatter"}
     written &= set(entry.parameters)
     reads: dict[Instruction, list[Instruction]] = collections.defaultdict(list)
 
+    lookups = [x for x in entry.instructions if x not in own_reads and _table_read_by(x) in written]
+
     def replacement(x: Instruction) -> Instruction | None:
-        if (table := _table_read_by(x)) is not None and table in written:
+        if x.opcode != "scatter" and (table := _table_read_by(x)) is not None:
             reads[table].append(build.barrier(x))
             return reads[table][-1]
         if x.opcode != "scatter" or x.shape.is_tuple or x.operands[0] not in reads:
@@ -31,8 +35,9 @@ def with_reads_first(entry: Computation) -> Computation:
         return x.replace(operands=[table, sum(map(_zero_from, reads[table]), ids), updates])
 
     # Standing among the effects puts the lookups first in the walk.
-    lookups = tuple(x for x in entry.instructions if _table_read_by(x) in written)
-    result = rewrite(dataclasses.replace(entry, effects=lookups + entry.effects), replacement)
+    writes = (x for x in entry.instructions if x.opcode == "scatter")
+    ordered = dataclasses.replace(entry, effects=(*lookups, *entry.effects))
+    result = rewrite(ordered, replacement, only={*lookups, *writes})
     return dataclasses.replace(result, effects=result.effects[len(lookups) :])
 
 

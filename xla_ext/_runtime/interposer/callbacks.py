@@ -17,7 +17,7 @@ from xla_ext._runtime.configuration import Configuration
 from xla_ext._runtime.dump import Dump
 from xla_ext._runtime.failures.ledger import LEDGER
 from xla_ext._runtime.frontend import Frontend
-from xla_ext._runtime.interposer import answers, compiler, helper, launches, library
+from xla_ext._runtime.interposer import answers, compiler, helper, launches, library, residency
 from xla_ext._runtime.interposer.answers import Answer, Question
 from xla_ext._runtime.interposer.executable_cache import current_cache
 from xla_ext._runtime.interposer.library import Bytes
@@ -48,6 +48,9 @@ class _Setup(ctypes.Structure):
         ("helper_command", POINTER(c_char_p)),
         ("narrows_buffers", c_bool),
         ("pairs_floats", c_bool),
+        ("many_mappings", ctypes.c_size_t),
+        ("most_mappings", ctypes.c_size_t),
+        ("stand_in", Bytes),
         ("ask", _Ask),
         ("take_interrupt", _Query),
         ("defer", c_void_p),
@@ -65,6 +68,8 @@ def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> 
         (c_char_p * len(command))(*command),
         configuration.downcast,
         configuration.rules[float_pairs.RULE.name],
+        *residency.thresholds(configuration.on_cpu),
+        Bytes(),
         _Ask(listener.ask),
         # Through a callback, which takes the GIL but runs no bytecode that the signal could stop.
         _Query(ctypes.pythonapi.PyOS_InterruptOccurred),
@@ -72,6 +77,7 @@ def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> 
         _Notice(_give_notice),
         _TakeNote(listener.take_note),
     )
+    setup.stand_in.fill(residency.stand_in())
     # C calls into it until the process ends, which is after Python has cleared its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(setup))
     if problem := library.loaded().xla_ext_wrap(ctypes.byref(setup)):

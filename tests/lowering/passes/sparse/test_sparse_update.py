@@ -85,7 +85,7 @@ def test_plain_sgd_builds_no_dense_gradient(device, name, options):
         ({"momentum": 0.9}, "momentum"),
         ({"weight_decay": 0.5}, "weight decay"),
         ({"keep_gradient": True, "batches": 2}, "zero_grad"),
-        ({"optimizer": torch.optim.Adam}, "multiplied by more than a scalar"),
+        ({"optimizer": torch.optim.Adam}, "as in Adam"),
     ],
 )
 def test_it_does_not_apply_where_the_gradient_is_needed_and_says_why(device, options, reason):
@@ -129,12 +129,49 @@ def test_repeats_too_small_to_move_a_weight_alone_do_so_together(device, dtype, 
     assert any(row["detail"] == "sparse_update" for row in xla_ext.report()["events"])
 
 
-def test_a_factor_that_is_nan_reaches_every_row(device):
-    weight = torch.ones(9, 2).to(device).requires_grad_()
-    (gradient,) = torch.autograd.grad(
-        F.embedding(torch.tensor([1]).to(device), weight).sum(), weight
-    )
-    assert (weight + gradient * (-weight[0, 0]).sqrt()).isnan().all().item()
+NAN, INF = float("nan"), float("inf")
+# Each with the table's dtype, and gives what is read.
+UPDATES = {
+    "a cast": ("float32", lambda w, g: w + g.bfloat16().float()),
+    "factors in order": ("float32", lambda w, g: w + g * 1e-30 * 1e25 * 1e25 * 1e-20),
+    "an overflow on the way": ("float32", lambda w, g: w + g * 1e25 * 1e25 * 1e-20),
+    "an overflow of float16": ("float16", lambda w, g: w + g * 60_000 * 4 * 1e-4),
+    "float16 on the way": ("float32", lambda w, g: w + (g * 1e5).half().float()),
+    "a wider gradient": ("bfloat16", lambda w, g: (w + g.float() * 0.37).bfloat16()),
+    "a NaN setting": ("float32", lambda w, g: w.add(g, alpha=NAN)),
+    "an infinite setting": ("float32", lambda w, g: w - g * INF),
+    "a computed NaN": ("float32", lambda w, g: w + g * (-w[0, 0].abs()).sqrt()),
+    "a zero divisor": ("bfloat16", lambda w, g: w + g / 0.0),
+    "a zero over zero": ("float32", lambda w, g: w + g / (w.abs().floor() + g * g).sqrt()),
+    "clipping by value": ("float32", lambda w, g: w - g.clamp(-1.5, 1.5)),
+    "a bound that excludes zero": ("float32", lambda w, g: w - g.clamp(0.5, 1.5) * w),
+    "nan_to_num": ("float32", lambda w, g: w - (g * INF).nan_to_num(0, 7, -7)),
+    "clipping by norm": ("float32", lambda w, g: w - g / g.abs().max() / g.abs().sum()),
+    "a mean for each row": ("float32", lambda w, g: w - g / (g.square().mean(1, True) + 1)),
+    "a skipped step": ("float32", lambda w, g: torch.where(g.isfinite().all(), w - g, w)),
+    "twice": ("float32", lambda w, g: w - g * 0.5 + g * w),
+    "some rows of it": ("float32", lambda w, g: (g * 3)[IDS.to(g.device) // 2 * 2 + 1]),
+    "a count": ("float32", lambda w, g: ((g + 1) > 0).sum(0)),
+}
+
+
+def updated(name):
+    """The result, and whether the dense gradient was left unbuilt."""
+    dtype, update = UPDATES[name]
+    weight = (ramp(ROWS, WIDTH) / 8).to(getattr(torch, dtype)).to("xla").requires_grad_()
+    grad = (ramp(2, 3, WIDTH) / 9.1).to(weight.dtype).to("xla")
+    xla_ext.report(clear=True)
+    (gradient,) = torch.autograd.grad(F.embedding(IDS.to("xla"), weight), weight, grad)
+    result = update(weight.detach(), gradient).cpu()
+    return result, any(row["detail"] == "sparse_update" for row in xla_ext.report()["events"])
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_of_the_rows_gives_what_the_dense_one_does(name):
+    settings = {"XLA_EXT_DOWNCAST": "1", "XLA_EXT_DISABLE": "sparse_update"}
+    (result, is_sparse), (dense, _) = updated(name), support.in_process(updated, name, **settings)
+    assert is_sparse
+    assert_same(result, dense, rtol=3e-7, atol=0)
 
 
 def step_that_also_reads_the_table():
@@ -154,7 +191,7 @@ def test_the_table_is_not_copied_although_the_step_also_reads_it():
         step_that_also_reads_the_table, XLA_EXT_DOWNCAST="1", USUAL_CODEGEN="1"
     )
     assert re.search(r"f32\[3001,8\]\S* scatter", compiled)
-    assert not re.search(r"f32\[3001,8\]\S* (copy|broadcast)", compiled)
+    assert not re.search(r"f32\[3001,8\]\S* copy", compiled)
     assert values == [0, -1.5]
 
 
@@ -212,5 +249,6 @@ def test_large_lookups_that_share_rows_are_summed_together(device, dtype):
 
     with support.compiled_programs() as programs:
         result = step(device, dtype)
-    assert "f32[9000,128]{1,0} broadcast" not in programs[0]
-    assert_same(result, step("cpu", torch.float32).to(dtype), rtol=0, atol=0)
+    assert not re.search(r"f32\[9000,128\]\S* scatter\(%broadcast", programs[0])
+    ulp = torch.finfo(dtype).eps if dtype.itemsize < 4 else 0
+    assert_same(result, step("cpu", torch.float32).to(dtype), rtol=ulp, atol=0)

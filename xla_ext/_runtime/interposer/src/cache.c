@@ -12,24 +12,32 @@ PJRT_LoadedExecutable* load_cached(const Bytes* serialized) {
   return error ? NULL : load.loaded_executable;
 }
 
-void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry) {
-  if (!cache_entry->data || !real.PJRT_Executable_Serialize) return;
+Bytes serialized_copy(PJRT_LoadedExecutable* loaded) {
+  Bytes copy = {0};
+  if (!real.PJRT_Executable_Serialize) return copy;
   PJRT_LoadedExecutable_GetExecutable_Args inner =
       ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = loaded);
   PJRT_Error* error = real.PJRT_LoadedExecutable_GetExecutable(&inner);
   discard(error);
-  if (error) return;
+  if (error) return copy;
   PJRT_Executable_Serialize_Args out =
       ARGS(PJRT_Executable_Serialize, .executable = inner.executable);
   discard(error = real.PJRT_Executable_Serialize(&out));
   if (!error) {
-    Bytes executable = {(char*)out.serialized_bytes, out.serialized_bytes_size};
-    Answer answer = {0};
-    ask(&(Request){STORE, {*cache_entry, executable}}, &answer);
-    close_answer(&answer);
+    xla_ext_fill(&copy, out.serialized_bytes, out.serialized_bytes_size);
     out.serialized_executable_deleter(out.serialized_executable);
   }
   discard(CALL(PJRT_Executable_Destroy, .executable = inner.executable));
+  return copy;
+}
+
+void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry) {
+  Bytes executable = cache_entry->data ? serialized_copy(loaded) : (Bytes){0};
+  if (!executable.data) return;
+  Answer answer = {0};
+  ask(&(Request){STORE, {*cache_entry, executable}}, &answer);
+  close_answer(&answer);
+  free(executable.data);
 }
 
 // torch_xla's own cache key knows nothing of our settings, so it gets nothing that could be loaded.

@@ -62,12 +62,8 @@ static PJRT_Error* run(Execution* args, Execution* rewritten, Manifest* manifest
   return error;
 }
 
-PJRT_Error* loaded_execute(Execution* args) {
-  const Variant* variant;
-  PJRT_Error* error = choose_variant(args, &variant);
-  if (error) return error;
+static PJRT_Error* execute_variant(Execution* args, const Variant* variant) {
   Manifest* manifest = variant->manifest;
-
   // Newer plugins reject the shorter options of torch_xla's older PJRT.
   PJRT_ExecuteOptions options;
   copy_padded(&options, PJRT_ExecuteOptions_STRUCT_SIZE, args->options);
@@ -80,6 +76,7 @@ PJRT_Error* loaded_execute(Execution* args) {
   size_t per_device = launch.num_args + manifest->counts.real_output_count;
   PJRT_Buffer** buffers = calloc(args->num_devices * per_device + 1, sizeof *buffers);
   if (!buffers) return out_of_memory();
+  PJRT_Error* error = NULL;
   PJRT_Buffer* const* arguments[args->num_devices + 1];
   PJRT_Buffer** outputs[args->num_devices + 1];
   for (size_t device = 0; device < args->num_devices && !error; device++) {
@@ -92,5 +89,14 @@ PJRT_Error* loaded_execute(Execution* args) {
   launch.output_lists = outputs;
   if (!error) error = run(args, &launch, manifest);
   free(buffers);
+  return error;
+}
+
+PJRT_Error* loaded_execute(Execution* args) {
+  Variant* variant;
+  PJRT_Error* error = choose_variant(args, &variant);
+  if (error || (error = variant_hold(variant))) return error;
+  error = execute_variant(args, variant);
+  variant_let_go(variant);
   return error;
 }

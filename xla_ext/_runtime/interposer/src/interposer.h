@@ -53,6 +53,10 @@ typedef struct {
   const char* library_path;
   char* const* helper_command;
   bool narrows_buffers, pairs_floats;
+  // For residency.c: from how many memory mappings on a program is made fit to be unloaded, and
+  // from how many on some are unloaded. The stand-in is an empty program, as HLO.
+  size_t many_mappings, most_mappings;
+  Bytes stand_in;
   Ask* ask;
   int (*take_interrupt)(void);  // PyOS_InterruptOccurred
   // Py_AddPendingCall, which needs no GIL, and what it should call with a Notice.
@@ -318,14 +322,21 @@ PJRT_Compile compile_ahead_of_time;
 // ---- programs.c
 
 typedef struct Variant {
-  PJRT_LoadedExecutable* executable;
+  PJRT_LoadedExecutable* executable;  // NULL while it is unloaded
   Manifest* manifest;
   _Atomic(struct Variant*) next;
+  // residency.c
+  bool may_be_unloaded;
+  size_t users;
+  struct Variant *newer, *older;
+  Bytes serialized;
 } Variant;
 
 typedef struct {
   Entry entry;  // keyed by a PJRT_LoadedExecutable or a PJRT_Executable
   Variant first;
+  bool is_stand_in;     // the caller's handle is that of an empty program
+  Variant* stands_for;  // for the PJRT_Executable of such a handle
   pthread_mutex_t compiling;
   char format[8];  // of its code
   Bytes description;
@@ -335,7 +346,7 @@ typedef struct {
 Program* program_of(const void* executable);
 PJRT_Error* compile_variant(Ask* ask, Request* request, const char* format, Variant* variant);
 // The program as the backend compiled it. The caller frees its code, which its format follows.
-PJRT_Error* read_compiled_loaded(PJRT_LoadedExecutable* loaded, PJRT_Program* compiled);
+PJRT_Error* read_variant(Variant* variant, PJRT_Program* compiled);
 PJRT_Client_Compile client_compile;
 PJRT_LoadedExecutable_Destroy loaded_destroy;
 PJRT_LoadedExecutable_GetExecutable loaded_get_executable;
@@ -346,10 +357,20 @@ PJRT_Executable_OutputElementTypes executable_output_types;
 PJRT_Executable_OutputDimensions executable_output_dimensions;
 PJRT_Executable_OutputMemoryKinds executable_output_memory_kinds;
 
+// ---- residency.c: unloading executables, of which each holds memory mappings
+
+bool are_mappings_many(void);
+void make_room(void);
+void allow_unloading(Variant* variant);
+PJRT_Error* variant_hold(Variant* variant);  // loads it if need be
+void variant_let_go(Variant* variant);
+void variant_destroy(Variant* variant);
+
 // ---- variants.c, execute.c, cache.c
 
-PJRT_Error* choose_variant(const Execution* execution, const Variant** chosen);
+PJRT_Error* choose_variant(const Execution* execution, Variant** chosen);
 PJRT_LoadedExecutable_Execute loaded_execute;
+Bytes serialized_copy(PJRT_LoadedExecutable* loaded);  // empty if it cannot
 PJRT_LoadedExecutable* load_cached(const Bytes* serialized);  // NULL if it cannot
 void store_cached(Ask* ask, PJRT_LoadedExecutable* loaded, const Bytes* cache_entry);
 PJRT_Executable_Serialize executable_serialize;

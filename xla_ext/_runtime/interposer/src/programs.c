@@ -30,10 +30,11 @@ static void forget(const void* executable) {
   if (!program) return;
   for (Variant *variant = program->first.next, *next; variant; variant = next) {
     next = variant->next;
-    discard(CALL(PJRT_LoadedExecutable_Destroy, .executable = variant->executable));
+    variant_destroy(variant);
     manifest_release(variant->manifest);
     free(variant);
   }
+  if (program->is_stand_in) variant_destroy(&program->first);
   manifest_release(program->first.manifest);
   free(program->description.data);
   free(program->output_types);
@@ -46,19 +47,27 @@ static PJRT_Error* error_in(const Answer* answer) {
                     answer->error.data ? answer->error.data : "the passes were interrupted");
 }
 
+static PJRT_Error* compile(Bytes code, const char* format, Bytes options,
+                           PJRT_LoadedExecutable** executable) {
+  PJRT_Program program = {.struct_size = PJRT_Program_STRUCT_SIZE,
+                          .code = code.data,
+                          .code_size = code.size,
+                          .format = format,
+                          .format_size = strlen(format)};
+  PJRT_Client_Compile_Args args =
+      ARGS(PJRT_Client_Compile, .client = client, .program = &program,
+           .compile_options = options.data, .compile_options_size = options.size);
+  PJRT_Error* error = real.PJRT_Client_Compile(&args);
+  *executable = error ? NULL : args.executable;
+  return error;
+}
+
 static PJRT_Error* compile_answer(Ask* ask, const Answer* answer, const char* format,
                                   PJRT_LoadedExecutable** executable) {
+  make_room();
   if ((*executable = load_cached(&answer->cached))) return NULL;
-  PJRT_Program rewritten = {.struct_size = PJRT_Program_STRUCT_SIZE,
-                            .code = answer->code.data,
-                            .code_size = answer->code.size,
-                            .format = format,
-                            .format_size = strlen(format)};
-  PJRT_Client_Compile_Args args =
-      ARGS(PJRT_Client_Compile, .client = client, .program = &rewritten,
-           .compile_options = answer->options.data, .compile_options_size = answer->options.size);
-  PJRT_Error* error = real.PJRT_Client_Compile(&args);
-  if (!error) store_cached(ask, *executable = args.executable, &answer->cache_entry);
+  PJRT_Error* error = compile(answer->code, format, answer->options, executable);
+  if (!error) store_cached(ask, *executable, &answer->cache_entry);
   return error;
 }
 
@@ -90,13 +99,21 @@ PJRT_Error* client_compile(PJRT_Client_Compile_Args* args) {
   PJRT_Error* error = compile_variant(ask_python, &request, format, &first);
   free(candidates.data);
   if (error) return error;
-  Program* program = track(first.executable, first.manifest);
+  // The caller keeps what it is given loaded.
+  Variant stand_in = {0};
+  if (are_mappings_many()) {
+    discard(compile(setup.stand_in, "hlo", request.parts[2], &stand_in.executable));
+  }
+  args->executable = stand_in.executable ? stand_in.executable : first.executable;
+  Program* program = track(args->executable, first.manifest);
   if (!program) {
-    discard(CALL(PJRT_LoadedExecutable_Destroy, .executable = first.executable));
+    variant_destroy(&first);
+    variant_destroy(&stand_in);
     return out_of_memory();
   }
   memcpy(program->format, format, sizeof format);
-  args->executable = program->first.executable = first.executable;
+  program->first.executable = first.executable;
+  if ((program->is_stand_in = stand_in.executable)) allow_unloading(&program->first);
   return NULL;
 }
 
@@ -113,7 +130,12 @@ PJRT_Error* executable_destroy(PJRT_Executable_Destroy_Args* args) {
 PJRT_Error* loaded_get_executable(PJRT_LoadedExecutable_GetExecutable_Args* args) {
   PJRT_Error* error = real.PJRT_LoadedExecutable_GetExecutable(args);
   if (error) return error;
-  if (track(args->executable, manifest_retain(manifest_of(args->loaded_executable)))) return NULL;
+  Program* loaded = program_of(args->loaded_executable);
+  Program* program = track(args->executable, manifest_retain(loaded->first.manifest));
+  if (program) {
+    program->stands_for = loaded->is_stand_in ? &loaded->first : NULL;
+    return NULL;
+  }
   discard(CALL(PJRT_Executable_Destroy, .executable = args->executable));
   return out_of_memory();
 }
@@ -134,7 +156,7 @@ static PJRT_Error* read_compiled(PJRT_Executable* executable, PJRT_Program* comp
   return NULL;
 }
 
-PJRT_Error* read_compiled_loaded(PJRT_LoadedExecutable* loaded, PJRT_Program* compiled) {
+static PJRT_Error* read_loaded(PJRT_LoadedExecutable* loaded, PJRT_Program* compiled) {
   PJRT_LoadedExecutable_GetExecutable_Args inner =
       ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = loaded);
   PJRT_Error* error = real.PJRT_LoadedExecutable_GetExecutable(&inner);
@@ -144,9 +166,18 @@ PJRT_Error* read_compiled_loaded(PJRT_LoadedExecutable* loaded, PJRT_Program* co
   return error;
 }
 
+PJRT_Error* read_variant(Variant* variant, PJRT_Program* compiled) {
+  PJRT_Error* error = variant_hold(variant);
+  if (error) return error;
+  error = read_loaded(variant->executable, compiled);
+  variant_let_go(variant);
+  return error;
+}
+
 static PJRT_Error* describe(PJRT_Executable* executable, Program* program) {
-  PJRT_Program compiled;
-  PJRT_Error* error = read_compiled(executable, &compiled);
+  PJRT_Program compiled = {0};
+  PJRT_Error* error = program->stands_for ? read_variant(program->stands_for, &compiled)
+                                          : read_compiled(executable, &compiled);
   if (!error) {
     Manifest* manifest = program->first.manifest;
     Bytes format = {(char*)compiled.format, compiled.format_size};
@@ -187,8 +218,15 @@ PJRT_Error* executable_num_outputs(PJRT_Executable_NumOutputs_Args* args) {
   return NULL;
 }
 
+// torch_xla asks none of the following.
+static PJRT_Error* unknown_to_stand_in(void) {
+  return make_error(PJRT_Error_Code_UNIMPLEMENTED,
+                    "xla-ext: this program may be unloaded, so only its code tells of its outputs");
+}
+
 PJRT_Error* executable_output_types(PJRT_Executable_OutputElementTypes_Args* args) {
   Program* program = program_of(args->executable);
+  if (program->stands_for) return unknown_to_stand_in();
   const Manifest* manifest = program->first.manifest;
   if (!program->output_types) {
     PJRT_Error* error = real.PJRT_Executable_OutputElementTypes(args);
@@ -209,6 +247,7 @@ PJRT_Error* executable_output_types(PJRT_Executable_OutputElementTypes_Args* arg
 // Our outputs come last, so a smaller count hides them.
 
 PJRT_Error* executable_output_dimensions(PJRT_Executable_OutputDimensions_Args* args) {
+  if (program_of(args->executable)->stands_for) return unknown_to_stand_in();
   PJRT_Error* error = real.PJRT_Executable_OutputDimensions(args);
   args->num_outputs = manifest_of(args->executable)->counts.output_count;
   return error;

@@ -37,7 +37,7 @@ static PJRT_Error* add_variant(Program* program, Variant* last, const Execution*
   PJRT_Error* error = spans && variant ? NULL : out_of_memory();
   // Only a launch on all devices has shardings to keep.
   PJRT_Program first = {0};
-  if (!error && !launch->execute_device) error = read_compiled_loaded(launch->executable, &first);
+  if (!error && !launch->execute_device) error = read_variant(&program->first, &first);
   if (!error) {
     find_spans(launch, spans);
     Request request = {WIDEN,
@@ -50,6 +50,7 @@ static PJRT_Error* add_variant(Program* program, Variant* last, const Execution*
   if (error) {
     free(variant);
   } else {
+    allow_unloading(variant);
     last->next = variant;
   }
   free(first.code);
@@ -57,7 +58,7 @@ static PJRT_Error* add_variant(Program* program, Variant* last, const Execution*
   return error;
 }
 
-PJRT_Error* choose_variant(const Execution* launch, const Variant** chosen) {
+PJRT_Error* choose_variant(const Execution* launch, Variant** chosen) {
   Program* program = program_of(launch->executable);
   Variant* variant = &program->first;
   for (bool is_new = false; !accepts(variant, launch); variant = variant->next) {
