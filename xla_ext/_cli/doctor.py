@@ -18,7 +18,7 @@ _SECONDS = 600
 
 # In a process of its own, because a broken installation may crash it.
 _TRIAL = """
-import json, torch, xla_ext
+import json, torch, xla_ext, torch_xla
 print(json.dumps(xla_ext.status()), flush=True)
 table = torch.arange(8.0).view(4, 2).to("xla").requires_grad_()
 ids = torch.tensor([3, 50_000, 2_000_000_001]).to("xla") * 1_000_003 % 4
@@ -26,12 +26,24 @@ torch.nn.functional.embedding(ids, table).sum().backward()
 found = ids.tolist(), table.grad[:, 0].tolist()
 if found != ([1, 0, 3], [1, 1, 0, 1]):
     raise SystemExit(f"the device computed {found}, which is wrong; run 'xla-ext verify'")
+torch_xla.sync()
+for chosen in (0, 1):
+    inputs = [torch.tensor([-1.0]).to("xla"), torch.tensor([-2.0]).to("xla")]
+    results = [-inputs[0], -inputs[1], inputs[chosen].abs()]
+    torch_xla.sync()
+if results[2].item() != 2:
+    print("mistakes programs")
 """
+_MISTAKEN_PROGRAMS = (
+    "torch_xla takes a step for an earlier one, and gives wrong values, if the two differ only in "
+    "which of several like tensors an op reads, and all of those were read before. Where your code "
+    "chooses among tensors, sync before the op that reads the choice, or choose with torch.where."
+)
 
 
 def main(options: argparse.Namespace) -> int:
     versions = {package: environment.installed_version(package) for package in _PACKAGES}
-    status, trial_problem = _trial()
+    status, trial_problem, notes = _trial()
     problems = {
         "versions": environment.version_problem({p: versions[p] for p in ("torch", "torch_xla")}),
         "XLA_USE_32BIT_LONG": environment.stock_flag_problem(),
@@ -44,14 +56,16 @@ def main(options: argparse.Namespace) -> int:
             "versions": versions,
             "status": status,
             "problems": problems,
+            "notes": notes,
         }
         terminal.print_json(report)
     else:
-        _print(versions, status, problems)
+        _print(versions, status, problems, notes)
     return int(any(problems.values()))
 
 
-def _trial() -> tuple[dict[str, Any] | None, str | None]:
+def _trial() -> tuple[dict[str, Any] | None, str | None, list[str]]:
+    """The status, what went wrong, and the faults of torch_xla that no setting mends."""
     try:
         result = subprocess.run(
             [sys.executable, "-c", _TRIAL],
@@ -61,15 +75,15 @@ def _trial() -> tuple[dict[str, Any] | None, str | None]:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return None, f"no answer in {_SECONDS} s; check that no other process holds the device"
+        return None, f"no answer in {_SECONDS} s; check that no other process holds the device", []
     lines = [line for line in result.stdout.splitlines() if line.startswith('{"version"')]
     status = json.loads(lines[0]) if lines else None
     if not result.returncode:
-        return status, None
+        return status, None, [_MISTAKEN_PROGRAMS] if "mistakes programs" in result.stdout else []
     error = (result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"])[
         -1
     ]
-    return status, error + _remedy(error)
+    return status, error + _remedy(error), []
 
 
 def _remedy(error: str) -> str:
@@ -83,7 +97,10 @@ def _remedy(error: str) -> str:
 
 
 def _print(
-    versions: dict[str, Any], status: dict[str, Any] | None, problems: dict[str, Any]
+    versions: dict[str, Any],
+    status: dict[str, Any] | None,
+    problems: dict[str, Any],
+    notes: list[str],
 ) -> None:
     rows = [(name, version or "not installed") for name, version in versions.items()]
     if status:
@@ -97,4 +114,4 @@ def _print(
         rows.append(
             (name, terminal.pass_or_fail(not problem) + (f": {problem}" if problem else ""))
         )
-    terminal.print_table(rows)
+    terminal.print_table(rows + [("note", note) for note in notes])

@@ -29,6 +29,7 @@ class OpName(enum.StrEnum):
     FLOOR_DIVIDE = enum.auto()
     SHIFT = enum.auto()
     SCALAR_PROMOTION = enum.auto()
+    RESULT_TYPES = enum.auto()
     HISTC = enum.auto()
     GROUPED_MM = enum.auto()
     FROZEN_BATCH_NORM = enum.auto()

@@ -241,6 +241,14 @@ def _integers() -> Iterator[Case]:
         "cumsum", "mask", lambda a, b: (a > b).cumsum(0), lambda a, b: (a > b).cumsum(), [], signed
     )
     yield Case(
+        "result_types",
+        "count_nonzero",
+        lambda ids: ids.count_nonzero(dim=-1) // 2,
+        lambda ids: jnp.count_nonzero(ids, axis=-1) // 2,
+        [],
+        [values],
+    )
+    yield Case(
         "histc",
         "",
         lambda ids: torch.histc(ids if ids.is_xla else ids.float(), 4, 0, 3).to(ids.dtype),

@@ -139,7 +139,7 @@ class _CpuPlugin(plugins.DevicePlugin):
 
     def client_create_options(self) -> dict[str, Any]:
         count = int(os.environ.get("CPU_NUM_DEVICES", "1"))
-        # A small program runs on the thread that launches it, so a collective needs one for each.
-        if count > (os.cpu_count() or 1):
-            os.environ.setdefault("XLA_THREAD_POOL_SIZE", str(count))
+        # A small program runs on the thread that launches it, and a collective holds each of those.
+        if count > 1:
+            os.environ.setdefault("XLA_THREAD_POOL_SIZE", str(count + (os.cpu_count() or 1)))
         return {"cpu_device_count": count}

@@ -108,7 +108,7 @@ def _power(base: FloatPair, exponent: FloatPair) -> FloatPair:
     )
     single = build.select(is_usual, roughly, limit)
     result = choose(is_usual, _finished(result, single), FloatPair.of(single))
-    is_whole = exponent.floor().compare("EQ", exponent)
+    is_whole = exponent.floor().compare("GE", exponent)
     is_negative = build.bitcast(base.leading, S32) < 0
     result = choose(is_negative & is_whole & exponent.is_odd(), result.negated(), result)
     is_undefined = is_negative & ~is_whole & (is_usual | exponent.leading.ne(exponent.leading))

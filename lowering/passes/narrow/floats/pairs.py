@@ -123,12 +123,13 @@ class FloatPair(NamedTuple):
         whole = self.leading.elementwise("floor")
         if is_zero(self.trailing):
             return FloatPair.of(whole)
-        rest = build.select(whole.eq(self.leading), self.trailing.elementwise("floor"), 0)
+        # LLVM would make `floor(x) == x` a call to trunc, which IREE cannot always link.
+        rest = build.select(whole < self.leading, 0, self.trailing.elementwise("floor"))
         return FloatPair(*fast_two_sum(whole, rest))
 
     def is_odd(self) -> Instruction:
         """Of a whole number."""
-        leading, trailing = self.map(lambda x: (x * 0.5).elementwise("floor").ne(x * 0.5))
+        leading, trailing = self.map(lambda x: (x * 0.5).elementwise("floor") < x * 0.5)
         return leading ^ trailing
 
     def compare(self, direction: str, other: FloatPair | float) -> Instruction:

@@ -21,15 +21,19 @@ def run(source, *arguments, **settings):
 
 def test_launch_with_collectives_and_loaders(tmp_path):
     script = """
-        import torch, torch_xla, xla_ext
+        import threading, torch, torch_xla, xla_ext
         import torch_xla.core.xla_model as xm
         from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+        # XLA aborts if a device is 40 s late for a collective, and a worker can take that to start.
+        loaded = threading.Barrier(4)
 
         def main(index):
             device = torch_xla.device()
             loader = torch.utils.data.DataLoader(torch.arange(8) + index, 4, num_workers=1)
             total = torch.zeros(4, dtype=torch.int64).to(device)
             for batch in MpDeviceLoader(loader, device):
+                loaded.wait()
                 total += xm.all_reduce("sum", batch)
             big = torch.tensor([2**30 + index, -index]).to(device)
             results = [
@@ -193,6 +197,16 @@ def test_checkpoints_are_ordinary_int64_both_ways(device, tmp_path):
     assert_same(torch.load(tmp_path / "stock.pt"), state)
 
 
+def test_a_fused_optimizer_runs_as_the_plain_one(device):
+    def step(device):
+        weight = ramp(3).to(device).requires_grad_()
+        weight.square().sum().backward()
+        torch.optim.AdamW([weight], fused=True).step()
+        return weight
+
+    assert_same(step(device), step("cpu"))
+
+
 def test_autocast(device):
     with torch.autocast("xla", torch.bfloat16):
         ((loss, grads),) = models.train("gpt2", device, steps=1)
@@ -239,16 +253,14 @@ def test_the_trainer_on_an_unedited_script(tmp_path):
     (tmp_path / "train.py").write_text("""
 import torch, transformers as hf
 torch.manual_seed(0)
-model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2))
+config = hf.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2)
+hf.GPT2LMHeadModel(config).save_pretrained("model")
+model = hf.AutoModelForCausalLM.from_pretrained("model")
 data = [{"input_ids": torch.arange(8) + n, "labels": torch.arange(8) + n} for n in range(4)]
-options = hf.TrainingArguments(
-    "out", max_steps=4, per_device_train_batch_size=4, learning_rate=0.01, logging_steps=1,
-    optim="adamw_torch", report_to=[], disable_tqdm=True,
-)
-trainer = hf.Trainer(model, options, train_dataset=data)
+trainer = hf.Trainer(model, hf.TrainingArguments("out"), train_dataset=data, eval_dataset=data)
+before = trainer.evaluate()["eval_loss"]
 trainer.train()
-losses = [entry["loss"] for entry in trainer.state.log_history[:4]]
-print(model.device.type, losses[-1] < losses[0])
+print(model.device.type, trainer.evaluate()["eval_loss"] < before)
 """)
     flags = xla_dump.flags(tmp_path / "dump")
     result = support.run_python("-m", "xla_ext", "run", "train.py", cwd=tmp_path, XLA_FLAGS=flags)

@@ -73,8 +73,23 @@ def _compare(name: str, stock: Kernel, x: Tensor, other: Any) -> Any:
     )
 
 
+def _in_one_dtype(stock: Kernel, a: Any, b: Any) -> Any:
+    """torch_xla gives the result the first operand's dtype, whatever the second's."""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        a, b = _as_tensors(a, b)
+    if a.dtype is b.dtype:
+        return stock(a, b)
+    dtype = torch.result_type(a, b)
+    return stock(a.to(dtype), b.to(dtype))
+
+
+def _by_number(stock: Kernel, x: Tensor, number: Any) -> Any:
+    dtype = torch.result_type(x, number)
+    return stock(x if x.dtype is dtype else x.to(dtype), number)
+
+
 def _where(stock: Kernel, condition: Tensor, a: Tensor, b: Tensor) -> Any:
-    return _promoting(functools.partial(stock, condition), a, b)
+    return _in_one_dtype(functools.partial(stock, condition), a, b)
 
 
 def _clamp(stock: Kernel, x: Tensor, *bounds: Tensor | None) -> Any:
@@ -92,7 +107,7 @@ def _device_of(*values: Any) -> torch.device:
     return next(value.device for value in values if isinstance(value, Tensor) and on_xla(value))
 
 
-_BINARY = """add.Tensor sub.Tensor rsub.Tensor remainder.Tensor fmod.Tensor pow.Tensor_Tensor
+_BINARY = """add.Tensor sub.Tensor rsub.Tensor pow.Tensor_Tensor
     maximum minimum clamp_min.Tensor clamp_max.Tensor bitwise_and.Tensor bitwise_or.Tensor
     bitwise_xor.Tensor"""
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -117,10 +132,13 @@ SHIFT = Op(
 )
 SCALAR_PROMOTION = Op(
     OpName.SCALAR_PROMOTION,
-    "arithmetic with a 0-d integer of another dtype, and comparison with a Python float",
+    "arithmetic with a 0-d integer of another dtype, `where` and remainders of mixed dtypes, and "
+    "comparison with a Python float",
     wrappers={
         **dict.fromkeys(_BINARY.split(), _promoting),
         **{f"{name}.Scalar": functools.partial(_compare, name) for name in _COMPARISONS},
+        **dict.fromkeys(("remainder.Tensor", "fmod.Tensor"), _in_one_dtype),
+        **dict.fromkeys(("remainder.Scalar", "fmod.Scalar"), _by_number),
         "where.self": _where,
         "clamp.Tensor": _clamp,
     },

@@ -12,6 +12,7 @@ from xla_ext._frontends.torch.kernels import (
     membership,
     promotion,
     randperm,
+    result_types,
     slices,
 )
 from xla_ext._frontends.torch.kernels.op import Op
@@ -25,6 +26,7 @@ _FAMILIES = (
     class_labels,
     membership,
     promotion,
+    result_types,
     histc,
     grouped_mm,
     batch_norm,

@@ -18,7 +18,7 @@ BY_NAME = {str(case): case for case in CASES}
 # PyTorch's own backward miscounts the frequencies in one, and raises in the other.
 WRONG_ON_CPU = {"embedding_bag mode=mean scale_grad_by_freq=True", "index_fill negative"}
 # Their results are int64 by definition.
-GIVE_INT64 = {"cumsum", "one_hot", "randperm", "scalar_promotion"}
+GIVE_INT64 = {"cumsum", "one_hot", "randperm", "result_types", "scalar_promotion"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:index_reduce", "ignore:xla-ext computes")
 

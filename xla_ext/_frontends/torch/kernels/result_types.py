@@ -1,0 +1,62 @@
+"""Ops for which torch_xla declares one type or shape, and then produces another.
+
+Its own lowerings go by what they are given. Ours are traced for what was declared, and a mismatch
+would fail the whole graph. `bench/composition.py` finds these ops.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xla_ext._frontends.torch.kernels.op import Kernel, Op
+from xla_ext._runtime.op_names import OpName
+
+
+def _count_nonzero(_stock: Kernel, x: Tensor, dim: int | list[int] | None = None) -> Tensor:
+    return (x != 0).sum(None if dim == [] else dim)
+
+
+def _sign(stock: Kernel, x: Tensor) -> Any:
+    return x.clone() if x.dtype is torch.bool else stock(x)
+
+
+def _with_dtype_of_first(position: int, stock: Kernel, *args: Any, **kwargs: Any) -> Any:
+    other, dtype = args[position], args[0].dtype
+    if other is None or other.dtype is dtype:
+        return stock(*args, **kwargs)
+    return stock(*args[:position], other.to(dtype), *args[position + 1 :], **kwargs)
+
+
+def _pixel_shuffle(_stock: Kernel, x: Tensor, factor: int) -> Any:
+    if x.dim() < 3 or factor < 1 or x.shape[-3] % factor**2:
+        return torch.pixel_shuffle(torch.empty(x.shape), factor)  # raises as PyTorch does
+    *batch, channels, height, width = x.shape
+    cells = x.reshape(*batch, channels // factor**2, factor, factor, height, width)
+    moved = cells.movedim((-4, -3), (-3, -1))
+    return moved.reshape(*batch, channels // factor**2, height * factor, width * factor).clone()
+
+
+def _svd(stock: Kernel, x: Tensor, *options: Any, **named: Any) -> Any:
+    """It leaves a batch's dimensions out of the values' shape, and transposes the wrong two."""
+    u, values, vh = stock(x, *options, **named)
+    if x.dim() <= 2:
+        return u, values, vh
+    values = values + values.new_zeros(*x.shape[:-2], 1)
+    return u, values, vh.transpose(0, 1).mT.clone() if vh.dim() > 2 else vh
+
+
+RESULT_TYPES = Op(
+    OpName.RESULT_TYPES,
+    "`count_nonzero`, `pixel_shuffle`, batched `svd`, `sign` of bools, and `slice_scatter` or a "
+    "convolution's bias of another dtype, whose results torch_xla describes wrongly",
+    wrappers={
+        **dict.fromkeys(("count_nonzero", "count_nonzero.dim_IntList"), _count_nonzero),
+        **dict.fromkeys(("sign", "sgn"), _sign),
+        "slice_scatter": functools.partial(_with_dtype_of_first, 1),
+        "convolution_overrideable": functools.partial(_with_dtype_of_first, 2),
+        "pixel_shuffle": _pixel_shuffle,
+        "_linalg_svd": _svd,
+    },
+)
