@@ -69,7 +69,7 @@ def failures_of(name: str, samples: int) -> tuple[int, list[str]]:
             kwargs = kwargs | {"device": "xla"} if "device" in kwargs else kwargs
             results = tree_leaves(op(*args, **kwargs))
         for x in results:
-            if isinstance(x, torch.Tensor) and x.is_xla and x.numel() and _lowers(x):
+            if isinstance(x, torch.Tensor) and x.device.type == "xla" and x.numel() and _lowers(x):
                 count += 1
                 if not _lowers(x.take(first)):
                     failed[description] = True

@@ -34,7 +34,8 @@ def run(module: Module, context: Context) -> Module:
         return module
     entry, failures = _Collector(checks_in).strip(module.entry, module.entry.parameters)
     failed = build.stack([failures[check][0] for check in checks])
-    parts, starts = [build.select(failed, full(failed.dims, FAILED, S32), 0)], []
+    parts = [build.select(failed, full(failed.dims, FAILED, S32), 0)]
+    starts: list[int] = []
     if context.mode.reads_evidence:
         evidence, starts = _laid_out([tuple(failures[check][1:]) for check in checks])
         parts += [build.reshape(word, [1]) for word in evidence]

@@ -71,7 +71,7 @@ def _passed_on(x: Instruction, operands: list[_Bits]) -> _Bits:
     if x.opcode == "opt-barrier":
         return operands[0]
     if x.opcode == "get-tuple-element" and isinstance(operands[0], tuple):
-        return operands[0][x.attributes.tuple_index]
+        return operands[0][int(x.attributes.tuple_index)]
     return _all(tuple(operands))
 
 

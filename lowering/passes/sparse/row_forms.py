@@ -125,7 +125,8 @@ def of_table(table: Instruction, ids: Instruction) -> RowForm:
 
 def of_spread(x: Instruction, ids: Instruction) -> RowForm:
     """A broadcast that makes all rows alike."""
-    return RowForm(ids, *(with_row_count(x, count, x.operands) for count in (ids.dims[0], 1)))
+    rows, probe = (with_row_count(x, count, x.operands) for count in (ids.dims[0], 1))
+    return RowForm(ids, rows, probe)
 
 
 class Union:

@@ -43,5 +43,10 @@ class _AfterKernels:
         finally:
             sys.meta_path.insert(0, self)  # it may only be asked whether the package is there
         if execute := getattr(getattr(spec, "loader", None), "exec_module", None):
-            spec.loader.exec_module = lambda module: execute(module) or _let_kernels_pass(module)
+
+            def execute_and_mend(module: ModuleType) -> None:
+                execute(module)
+                _let_kernels_pass(module)
+
+            spec.loader.exec_module = execute_and_mend
         return spec

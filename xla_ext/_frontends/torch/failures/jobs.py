@@ -4,6 +4,7 @@ The others would wait for that one in their next collective, for ever, and the l
 """
 
 import contextlib
+import dataclasses
 import fcntl
 import functools
 import os
@@ -14,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from xla_ext._frontends.torch import private_api
 from xla_ext._frontends.torch.failures import syncs
@@ -49,7 +50,8 @@ def _launch(stock: Callable[[Callable[..., Any]], Any], work: Callable[..., Any]
             raise RuntimeError(f"xla-ext: the job was ended, because of this:\n{error}") from None
 
 
-class _Worker(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Worker:
     work: Callable[..., Any]
     board: Path
 
