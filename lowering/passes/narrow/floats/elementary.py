@@ -47,7 +47,7 @@ def _times_power_of_two(parts: Sequence[Instruction], exponent: Instruction) -> 
     """In two factors, because one would not reach the ends of the range."""
     halves = exponent >> 1, exponent - (exponent >> 1)
     first, second = (build.bitcast(half + 127 << 23, F32) for half in halves)
-    return [part if is_zero(part) else part * first * second for part in parts]
+    return [part if is_zero(part) else opaque(opaque(part * first) * second) for part in parts]
 
 
 # Exponentials
