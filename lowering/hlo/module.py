@@ -39,16 +39,28 @@ class Check:
 class Extras:
     """What a program takes and returns after its original arguments and outputs.
 
-    Arguments: the second array of each of `split_arguments`. Outputs: that of each of
-    `split_outputs`, then, if there are `checks`, one s32 for each, nonzero where it failed.
-    That last output may go on with the checks' evidence, from each of `evidence_starts`.
+    Arguments: the second array of each of `split_arguments`, then the ids and the other row of each
+    of `row_arguments`. Outputs: likewise, and then, if there are `checks`, one s32 for each,
+    nonzero where it failed. That output may go on with evidence, from each of `evidence_starts`.
     An integer is its first array plus 2**32 times its second, and a float64 is their sum.
+    An array in row form holds only the rows that its ids name, and its other rows are all alike.
     """
 
     split_arguments: tuple[int, ...] = ()
     split_outputs: tuple[int, ...] = ()
     checks: tuple[Check, ...] = ()
     evidence_starts: tuple[int, ...] = ()
+    row_arguments: tuple[int, ...] = ()
+    row_outputs: tuple[int, ...] = ()
+
+    @property
+    def argument_owners(self) -> list[int]:
+        """For each extra argument, the original one that it is a part of."""
+        return [*self.split_arguments, *sorted(self.row_arguments * 2)]
+
+    @property
+    def output_owners(self) -> list[int]:
+        return [*self.split_outputs, *sorted(self.row_outputs * 2)]
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "output_shape_index": (1, "*int64"),
         "parameter_number": (2, "int64"),
         "parameter_shape_index": (3, "*int64"),
+        "kind": (4, "int64"),
     },
     "Aliases": {"entries": (1, "*AliasEntry")},
     "DonorEntry": {"parameter_number": (1, "int64"), "parameter_shape_index": (2, "*int64")},

@@ -36,6 +36,10 @@ class Shape(NamedTuple):
     def size(self) -> int:
         return math.prod(self.dims)
 
+    @property
+    def is_row_major(self) -> bool:
+        return self.layout is None or self.layout.startswith(_row_major(len(self.dims)))
+
     def with_dtype(self, dtype: DType) -> Shape:
         return Shape(dtype, self.dims, (), self.layout, self.dynamic)
 

@@ -55,7 +55,8 @@ class Mode(NamedTuple):
 
     is_spmd: bool = False
     has_several_processes: bool = False
-    reads_evidence: bool = False  # of the checks that fail
+    # The interposer runs it, and so reads the checks' evidence and can store an output otherwise.
+    is_interposed: bool = False
 
 
 class Sources(NamedTuple):
@@ -80,6 +81,7 @@ class Context:
     # The values that some int64 arguments are expected to have, by number; the rest may have any.
     # None keeps every array of the signature in one word, as `xla-ext narrow` does by default.
     seen: Mapping[int, Range] | None = None
+    row_counts: Mapping[int, int] = field(default_factory=dict)  # of the arguments in row form
 
     # What the passes find. The ranges are those that the result accepts, and gives.
     argument_ranges: dict[int, Range] = field(default_factory=dict)

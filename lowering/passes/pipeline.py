@@ -8,7 +8,13 @@ from lowering.hlo.module import Module
 from lowering.hlo.verifier import Verifier
 from lowering.passes.checks import bounds_check, collect_checks, manual_regions
 from lowering.passes.context import Context
-from lowering.passes.cpu import collective_channels, cpu_forms, plain_reads, short_fusions
+from lowering.passes.cpu import (
+    collective_channels,
+    cpu_forms,
+    in_place_tables,
+    plain_reads,
+    short_fusions,
+)
 from lowering.passes.legalize import decompose, fit_limits, stablehlo_output
 from lowering.passes.legalize.limits import frequent_ids
 from lowering.passes.narrow import (
@@ -22,7 +28,7 @@ from lowering.passes.narrow import (
 from lowering.passes.prepare import choose_ranges, inline_calls, report_wide_tensors
 from lowering.passes.rehearsal import rehearse
 from lowering.passes.rules import Rule, Situation
-from lowering.passes.sparse import compact_gradient, sparse_update
+from lowering.passes.sparse import compact_gradient, sparse_update, stored_rows
 from lowering.profiles import ProfileError
 
 
@@ -65,6 +71,7 @@ PASSES = (
     Pass(collect_checks.run),
     # Every earlier pass may write a form that the backend lacks, and so may the checks' output.
     Pass(decompose.run),
+    Pass(in_place_tables.run, cpu_forms.RULE),
     Pass(cpu_forms.run, cpu_forms.RULE),
     # The judges see just what the backend will.
     Pass(rehearse.run, rehearse.RULE),
@@ -78,6 +85,7 @@ RULES = (
     # These change how a pass works.
     float_pairs.RULE,
     narrow_integers.OVERFLOW_CHECK,
+    stored_rows.RULE,
     frequent_ids.RULE,
     *decompose.RULES,
     stablehlo_output.TYPED_COMPARES,

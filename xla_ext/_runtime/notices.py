@@ -1,6 +1,5 @@
 """Warnings that are given once in a process."""
 
-import functools
 import sys
 import traceback
 import warnings
@@ -29,10 +28,6 @@ NO_PAIR_FORM = (
     "xla-ext computes this op in float32, because it has no form for a pair of them, so its result "
     "keeps about 7 digits. Run it on the CPU if it needs more."
 )
-SPARSE = (
-    "XLA has no sparse tensors, so sparse=True gives a dense gradient; use an optimizer for dense "
-    "gradients."
-)
 SAVED_AFTER_FAILURE = (
     "xla-ext is saving floats that come from a step in which a check failed. The error follows at "
     "the next sync, or at exit: "
@@ -45,11 +40,6 @@ _MESSAGES = {
     Cause.INFINITE: INFINITE,
 }
 _given: set[tuple[str, str]] = set()
-
-
-@functools.cache
-def warn_once(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=2)
 
 
 def warn_of(losses: Iterable[Loss]) -> None:

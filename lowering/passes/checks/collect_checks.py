@@ -36,7 +36,7 @@ def run(module: Module, context: Context) -> Module:
     failed = build.stack([failures[check][0] for check in checks])
     parts = [build.select(failed, full(failed.dims, FAILED, S32), 0)]
     starts: list[int] = []
-    if context.mode.reads_evidence:
+    if context.mode.is_interposed:
         evidence, starts = _laid_out([tuple(failures[check][1:]) for check in checks])
         parts += [build.reshape(word, [1]) for word in evidence]
     extras = dataclasses.replace(module.extras, checks=tuple(checks), evidence_starts=tuple(starts))

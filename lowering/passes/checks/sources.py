@@ -22,7 +22,7 @@ _COLLECTIVES = EXCHANGES | SHARED_FOLDS
 
 def find_sources(module: Module, checks_in: Mapping[Computation, Sequence[Check]]) -> Sources:
     entry, extras = module.entry, module.extras
-    count = len(argument_leaves(entry)) - len(extras.split_arguments)
+    count = len(argument_leaves(entry)) - len(extras.argument_owners)
     received, sent = 1 << count, None
     # An output that does not fit one word has its second buffer, so that spoils nothing.
     bit_of = {
@@ -30,7 +30,7 @@ def find_sources(module: Module, checks_in: Mapping[Computation, Sequence[Check]
         for n, check in enumerate(checks_in[entry], 1)
     }
     exchanging = _those_with_collectives(entry)
-    owners = itertools.chain(range(count), extras.split_arguments)
+    owners = itertools.chain(range(count), extras.argument_owners)
     found = {x: _of_argument(x.shape, owners) for x in entry.parameters}
     for x in entry.instructions:
         if x.opcode == "parameter":
@@ -45,9 +45,9 @@ def find_sources(module: Module, checks_in: Mapping[Computation, Sequence[Check]
             sent, bits = (sent or 0) | _all(bits), _with(bits, received)
         found[x] = bits
     outputs = list(_leaves(found[entry.root], entry.root.shape))
-    for number in reversed(extras.split_outputs):
-        second = outputs.pop()
-        outputs[number] |= second
+    for number in reversed(extras.output_owners):
+        part = outputs.pop()
+        outputs[number] |= part
     return Sources(tuple(outputs), sent)
 
 

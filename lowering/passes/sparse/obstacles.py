@@ -7,7 +7,7 @@ from lowering.passes.sparse.row_forms import RowForm
 
 FEW_ROWS = "the table has no more rows than there are lookups"
 _DECAY = "momentum or weight decay changes every row, as in Adam"
-_KEPT = "the gradient is kept; call zero_grad() before the sync, and do not read it"
+_KEPT = "the gradient is kept whole; call zero_grad() before the sync, and do not read it"
 _EVERY_ROW = "the update changes every row"
 
 
@@ -31,7 +31,7 @@ def find(
     reasons = {x: _EVERY_ROW for x in sources if dense.get(x, x) in live}
     # The last reader is visited first, so that the one nearest to the gradient prevails.
     for x in reversed(original.instructions):
-        if x in forms or dense.get(x, x) not in live:
+        if x in forms or not (x is original.root or dense.get(x, x) in live):
             continue
         for y in x.operands:
             form = forms.get(y)

@@ -6,7 +6,7 @@ beside its dense one, and whichever of the two nothing reads is dropped.
 
 import collections
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from lowering.hlo import build, indexing, marks
 from lowering.hlo.dtypes import PRED
@@ -16,7 +16,7 @@ from lowering.hlo.rewrite import inherit_annotations
 from lowering.passes.analysis.row_updates import RowUpdates, rows_added_by
 from lowering.passes.context import Action, Context
 from lowering.passes.rules import WITH_FREE_SCATTERS, Rule
-from lowering.passes.sparse import obstacles, row_forms, row_writes
+from lowering.passes.sparse import obstacles, row_forms, row_writes, stored_rows
 from lowering.passes.sparse.expectations import with_expectation
 from lowering.passes.sparse.row_forms import RowForm
 from lowering.passes.sparse.write_order import with_reads_first
@@ -31,7 +31,8 @@ _REDUCTIONS = ("add", "and", "maximum", "minimum", "or")
 
 
 def run(module: Module, context: Context) -> Module:
-    sources = set()
+    module, arguments = stored_rows.with_row_arguments(module, context.row_counts)
+    sources = set(arguments)
     for x in module.entry.instructions:
         if (updates := _gradient_rows(x)) and updates.ids.dims[0] < x.dims[0]:
             sources.add(x)
@@ -39,15 +40,19 @@ def run(module: Module, context: Context) -> Module:
             context.record(Action.NOT_OPTIMISED, x, f"{RULE.name}: {obstacles.FEW_ROWS}")
     # A gradient that is built after all is left alone, which may call for building another.
     while sources:
-        rewriter = _Rewriter(module.entry, sources, context)
-        entry = rewriter.rewritten()
-        reasons = obstacles.find(module.entry, entry, rewriter.dense, rewriter.forms, sources)
+        rewriter = _Rewriter(module.entry, sources, arguments, context)
+        result = dataclasses.replace(module, entry=rewriter.rewritten())
+        result = stored_rows.with_row_outputs(result, rewriter.outputs_to_keep_as_rows())
+        reasons = obstacles.find(
+            module.entry, result.entry, rewriter.dense, rewriter.forms, sources
+        )
         for source, reason in reasons.items():
             context.record(Action.NOT_OPTIMISED, source, f"{RULE.name}: {reason}")
         if not reasons:
             for source in sources:
                 context.record(Action.OPTIMISED, source, RULE.name)
-            return dataclasses.replace(module, entry=with_reads_first(entry, rewriter.own_reads))
+            entry = with_reads_first(result.entry, rewriter.own_reads)
+            return dataclasses.replace(result, entry=entry)
         sources -= reasons.keys()
     return module
 
@@ -61,14 +66,18 @@ def _gradient_rows(x: Instruction) -> RowUpdates | None:
 
 class _Rewriter:
     def __init__(
-        self, entry: Computation, sources: Collection[Instruction], context: Context
+        self,
+        entry: Computation,
+        sources: Collection[Instruction],
+        arguments: Mapping[Instruction, RowForm],
+        context: Context,
     ) -> None:
         self._entry, self._sources, self._context = entry, sources, context
         self._unions: dict[tuple[Instruction, Instruction], row_forms.Union] = {}
         self._plain: dict[Instruction, dict[Instruction, RowForm]] = collections.defaultdict(dict)
         # These two are keyed by the original instructions.
         self.dense: dict[Instruction, Instruction] = {}
-        self.forms: dict[Instruction, RowForm] = {}
+        self.forms = {x: form for x, form in arguments.items() if x in sources}
         self.own_reads: set[Instruction] = set()
 
     def rewritten(self) -> Computation:
@@ -83,6 +92,14 @@ class _Rewriter:
                 self._follow(old, x)
         effects = tuple(dense.get(x, x) for x in entry.effects)
         return dataclasses.replace(entry, root=dense.get(entry.root, entry.root), effects=effects)
+
+    def outputs_to_keep_as_rows(self) -> dict[int, RowForm]:
+        root = self._entry.root
+        outputs = build.elements(root)
+        if not stored_rows.is_possible(self._context) or any(x.shape.is_tuple for x in outputs):
+            return {}
+        forms = ((n, x, self.forms.get(x)) for n, x in enumerate(outputs))
+        return {n: form for n, x, form in forms if form and stored_rows.is_worth_it(x, form)}
 
     def _follow(self, old: Instruction, x: Instruction) -> None:
         if (same := _passed_on(old)) is not None and same in self.forms:

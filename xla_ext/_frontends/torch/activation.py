@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xla_ext._frontends.torch import fallbacks, neighbours, registration
+from xla_ext._frontends.torch import fallbacks, neighbours, registration, sparse_adam
 from xla_ext._frontends.torch.kernels import dispatch
 from xla_ext._frontends.torch.kernels.registry import OPS
 from xla_ext._runtime import reports
@@ -14,6 +14,7 @@ from xla_ext._version import __version__
 def activate() -> None:
     registration.install(settings())
     neighbours.install()
+    sparse_adam.install()
     patch()
 
 

@@ -74,7 +74,7 @@ def _prepare(configuration: Configuration) -> None:
 
 def _current_mode() -> Mode:
     is_spmd = torch_xla.runtime.is_spmd()
-    return Mode(is_spmd, is_spmd and torch_xla.runtime.process_count() > 1, reads_evidence=True)
+    return Mode(is_spmd, is_spmd and torch_xla.runtime.process_count() > 1, is_interposed=True)
 
 
 def _hlo_as_text(module: bytes) -> str:

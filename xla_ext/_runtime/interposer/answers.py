@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lowering.errors import LoweringError
-from xla_ext._runtime.interposer import executable_cache
+from xla_ext._runtime.interposer import compiler, executable_cache
 from xla_ext._runtime.interposer.compiler import Variant
 
 REQUEST_PARTS = 4
@@ -16,10 +16,11 @@ REQUEST_PARTS = 4
 
 class Question(enum.IntEnum):
     COMPILE = 0  # a program's format, its code, its options, and the live buffers
-    WIDEN = 1  # the latest manifest, the arguments' spans, and the first variant's format and code
+    WIDEN = 1  # the latest manifest, the arguments, and the first variant's format and code
     DESCRIBE = 2  # a compiled program's format, its code, and its manifest
     STORE = 3  # a cache entry, and an executable
     READ = 4  # the failures that have spoiled a buffer, and whether it holds integers
+    DENSIFY = 5  # a manifest, and the number and the row count of an output in row form
 
 
 class Answer(NamedTuple):
@@ -41,6 +42,12 @@ def answer_with(variant: Variant, code_format: str, cache: executable_cache.Cach
     entry = cache.entry_for(code_format, variant.code, variant.options)
     wanted = os.fsencode(entry) if cache.is_writable else b""
     return answer._replace(cached=executable_cache.load(entry) or b"", cache_entry=wanted)
+
+
+def densify(manifest: bytes, numbers: bytes, *_: bytes) -> Answer:
+    job = compiler.job_of(manifest)
+    variant = compiler.densifier(manifest, *memoryview(numbers).cast("q"))
+    return answer_with(variant, job.code_format, job.cache)
 
 
 def store(entry: bytes, executable: bytes, *_: bytes) -> Answer:

@@ -99,6 +99,7 @@ class _Listener:
                 Question.COMPILE: self._compile,
                 Question.DESCRIBE: _describe,
                 Question.STORE: answers.store,
+                Question.DENSIFY: answers.densify,
                 Question.READ: self._read,
             }
             parts = [part.read() for part in request[0].parts]

@@ -2,22 +2,24 @@
 
 import collections
 import contextlib
+import functools
 import gc
 import pickle
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from lowering.errors import LoweringError
-from lowering.hlo import stablehlo
+from lowering.hlo import build, stablehlo
 from lowering.hlo.codec import host_program_shape, read_module, write_module
 from lowering.hlo.intervals import Range
-from lowering.hlo.module import Module
+from lowering.hlo.module import Extras, Module
 from lowering.hlo.schema import ProgramShapeProto
 from lowering.hlo.signature import argument_leaves
 from lowering.passes.context import Event, Loss, Mode
 from lowering.passes.legalize import stablehlo_output
 from lowering.passes.pipeline import run_passes
 from lowering.passes.rehearsal import rehearse
+from lowering.passes.sparse import stored_rows
 from xla_ext._runtime.configuration import Configuration
 from xla_ext._runtime.interposer import original_signature, output_shardings, variants
 from xla_ext._runtime.interposer.executable_cache import Cache
@@ -55,10 +57,10 @@ class _Recipe(NamedTuple):
     """What a manifest carries for us."""
 
     signature: bytes  # the original's
-    split_outputs: tuple[int, ...]
-    job: Job | None  # if another variant may be needed
+    extras: Extras
+    job: Job | None  # if another program may be made from it
     accepted: Mapping[int, Range]
-    variant_count: int  # so far
+    variant_count: int  # so far, of those that differ in their ranges
 
 
 @contextlib.contextmanager
@@ -96,10 +98,21 @@ def next_variant(manifest: bytes, spans: bytes, first_format: str, first_code: b
         first = original_signature.read_compiled(first_format, first_code)[0]
         module, options = output_shardings.pinned(module, job.options, first)
         job = job._replace(options=options)
-    seen = variants.widened(
-        argument_leaves(module.entry), recipe.accepted, spans, recipe.variant_count
-    )
-    return _variant(job, module, seen, recipe.variant_count + 1)
+    ranges, row_counts = variants.read_arguments(spans)
+    seen, count = recipe.accepted, recipe.variant_count
+    if job.mode.is_spmd or not variants.accepts(seen, ranges):
+        seen = variants.widened(argument_leaves(module.entry), seen, ranges, count)
+        count += 1
+    return _variant(job, module, seen, count, row_counts)
+
+
+def densifier(manifest: bytes, output: int, row_count: int) -> Variant:
+    """The program that builds the dense array for an output in row form."""
+    job = job_of(manifest)
+    whole = [*read_module(job.as_hlo()).entry.root.shape.leaves()][output]
+    shapes = stored_rows.shapes_of(whole, row_count)
+    dense = functools.partial(stored_rows.dense, whole.dims[0])
+    return _variant(job, Module(build.computation("dense", shapes, dense)), {}, count=1)
 
 
 def describe(code_format: str, code: bytes, manifest: bytes) -> tuple[bytes, bool]:
@@ -107,8 +120,11 @@ def describe(code_format: str, code: bytes, manifest: bytes) -> tuple[bytes, boo
     recipe = _recipe(manifest)
     compiled, config = original_signature.read_compiled(code_format, code)
     signature = ProgramShapeProto.FromString(recipe.signature)
-    is_usable = output_shardings.are_alike(compiled, signature, recipe.split_outputs)
-    return original_signature.with_original_signature(compiled, config, signature), is_usable
+    is_usable = output_shardings.are_alike(compiled, signature, recipe.extras.split_outputs)
+    has_rows = bool(recipe.extras.row_outputs)
+    return original_signature.with_original_signature(
+        compiled, config, signature, has_rows
+    ), is_usable
 
 
 def _recipe(manifest: bytes) -> _Recipe:
@@ -116,8 +132,15 @@ def _recipe(manifest: bytes) -> _Recipe:
     return recipe
 
 
-def _variant(job: Job, original: Module, seen: Mapping[int, Range], count: int) -> Variant:
+def _variant(
+    job: Job,
+    original: Module,
+    seen: Mapping[int, Range],
+    count: int,
+    row_counts: Mapping[int, int] | None = None,
+) -> Variant:
     context = job.configuration.context_for(original, job.mode, seen)
+    context.row_counts = row_counts or {}
     module = run_passes(context)
     code = hlo = write_module(module)
     if job.code_format == "mlir":
@@ -125,8 +148,9 @@ def _variant(job: Job, original: Module, seen: Mapping[int, Range], count: int) 
         if context.is_on(rehearse.RULE):
             rehearse.check_stablehlo(code, context)
     split_outputs, accepted = module.extras.split_outputs, context.argument_ranges
-    kept = job if accepted or (job.mode.is_spmd and split_outputs) else None
+    has_rows = module.extras.row_outputs or stored_rows.least_elements_for_a_variant(context)
+    kept = job if accepted or has_rows or (job.mode.is_spmd and split_outputs) else None
     signature = host_program_shape(original).SerializeToString()
-    private = pickle.dumps(_Recipe(signature, split_outputs, kept, accepted, count))
-    manifest = write_manifest(context, module, private)
+    private = pickle.dumps(_Recipe(signature, module.extras, kept, accepted, count))
+    manifest = write_manifest(context, module, private, job.code_format == "mlir")
     return Variant(code, job.options, manifest, hlo, context.events, context.losses)

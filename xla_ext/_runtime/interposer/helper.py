@@ -10,6 +10,7 @@ import pickle
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from xla_ext._runtime.interposer import answers, compiler
@@ -29,9 +30,14 @@ def serve() -> NoReturn:
         3, os.sysconf("SC_OPEN_MAX")
     )  # a device that stayed open here could not be reused
     stream = socket.socket(fileno=0).makefile("rwb")
+    by_question: dict[int, Callable[..., Answer]] = {
+        Question.WIDEN: _widen,
+        Question.DENSIFY: answers.densify,
+        Question.STORE: answers.store,
+    }
     try:
         while True:
-            answer = _widen if Question(_read_number(stream)) is Question.WIDEN else answers.store
+            answer = by_question[_read_number(stream)]
             parts = [stream.read(_read_number(stream)) for _ in range(answers.REQUEST_PARTS)]
             for part in answers.safely(answer, *parts):
                 stream.write(_NUMBER.pack(len(part)) + part)

@@ -21,13 +21,17 @@ def read_compiled(code_format: str, code: bytes) -> tuple[Message, Message]:
     return ModuleProto.FromString(whole.hlo_module), whole.config
 
 
-def with_original_signature(compiled: Message, config: Message, signature: Message) -> bytes:
+def with_original_signature(
+    compiled: Message, config: Message, signature: Message, has_row_outputs: bool
+) -> bytes:
     """A serialized HloModuleProtoWithConfig: `compiled`, with the types in `signature`."""
     actual = compiled.host_program_shape
     wanted_parameters = tuple_shape(map(decode_shape, signature.parameters))
     actual_parameters = tuple_shape(map(decode_shape, actual.parameters))
-    parameters = _retyped(actual_parameters, wanted_parameters).elements
-    result = _retyped(decode_shape(actual.result), decode_shape(signature.result))
+    parameters, result = wanted_parameters.elements, decode_shape(signature.result)
+    if not has_row_outputs:  # which it has only on one device
+        parameters = _retyped(actual_parameters, wanted_parameters).elements
+        result = _retyped(decode_shape(actual.result), result)
 
     header = ModuleProto(name=compiled.name)
     if compiled.HasField("spmd_output_sharding"):

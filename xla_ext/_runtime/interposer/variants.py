@@ -1,8 +1,8 @@
 """Which values a variant of a program is compiled for.
 
-A *variant* is the program compiled for one range of each int64 argument. The first is chosen before
-the arguments are known, from the buffers that are alive. C asks for another when a launch has
-values that no variant accepts.
+A *variant* is the program compiled for one range of each int64 argument, and for those that come
+in row form. The first is chosen before the arguments are known, from the buffers that are alive. C
+asks for another when a launch has arguments that no variant accepts.
 """
 
 import collections
@@ -18,8 +18,9 @@ from xla_ext._runtime.interposer.manifest import PJRT_BUFFER_TYPES
 # The last one takes any values.
 MOST_VARIANTS = 4
 
-# As Candidate and Span in interposer.h.
+# As Argument and Candidate in interposer.h.
 _SPAN = [("low", "i8"), ("high", "i8")]
+_ARGUMENT = np.dtype([*_SPAN, ("row_count", "i8")])
 _CANDIDATE = np.dtype([*_SPAN, *((name, "i8") for name in ("type", "rank", "size", "is_used"))])
 
 
@@ -45,13 +46,23 @@ def guess(arguments: Sequence[Shape], live_buffers: bytes, is_spmd: bool) -> dic
     return guesses
 
 
+def read_arguments(arguments: bytes) -> tuple[list[Range], dict[int, int]]:
+    """The range of each, and how many rows those in row form have."""
+    found = np.frombuffer(arguments, _ARGUMENT).tolist()
+    row_counts = {number: count for number, (_, _, count) in enumerate(found) if count}
+    return [Range(low, high) for low, high, _ in found], row_counts
+
+
+def accepts(accepted: Mapping[int, Range], seen: Sequence[Range]) -> bool:
+    return all(seen[number].within(values) for number, values in accepted.items())
+
+
 def widened(
-    arguments: Sequence[Shape], accepted: Mapping[int, Range], spans: bytes, count: int
+    arguments: Sequence[Shape], accepted: Mapping[int, Range], seen: Sequence[Range], count: int
 ) -> dict[int, Range]:
-    """For the variant after `count` others, the last of which `accepted` less than `spans`."""
+    """For the variant after `count` others, the last of which `accepted` less than is `seen`."""
     if count + 1 >= MOST_VARIANTS:
         return {}
-    seen = [Range(*map(int, span)) for span in np.frombuffer(spans, np.dtype(_SPAN))]
     return {
         number: values | seen[number]
         for number, values in accepted.items()

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lowering.ops import bags
 from lowering.ops.arguments import require
+from xla_ext._frontends.torch import sparse_adam
 from xla_ext._frontends.torch.kernels.emit import emit
 from xla_ext._frontends.torch.kernels.op import Op
-from xla_ext._runtime import notices
 from xla_ext._runtime.op_names import OpName
 
 
@@ -25,8 +25,6 @@ def _embedding_bag(
     padding_idx: int | None = None,
 ) -> Any:
     """As PyTorch's, without its checks and promotions of the index dtypes."""
-    if sparse:
-        notices.warn_once(notices.SPARSE)
     rows = weight.shape[0]
     require(
         padding_idx is None or -rows <= padding_idx < rows,
@@ -35,7 +33,10 @@ def _embedding_bag(
     )
     padding = -1 if padding_idx is None else padding_idx % rows
     options = scale_grad_by_freq, mode, False, sample_weights, include_last_offset, padding
-    return torch.ops.aten._embedding_bag(weight, indices, offsets, *options)
+    results = torch.ops.aten._embedding_bag(weight, indices, offsets, *options)
+    if sparse and results[0].grad_fn:
+        results[0].grad_fn.register_prehook(lambda _: sparse_adam.note_lookup(indices))
+    return results
 
 
 def _forward(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> Any:

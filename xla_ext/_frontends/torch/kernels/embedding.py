@@ -6,20 +6,20 @@ import torch
 from torch import Tensor
 
 from lowering.ops import embedding as lowerings
+from xla_ext._frontends.torch import sparse_adam
 from xla_ext._frontends.torch.kernels.emit import emit, kernel
 from xla_ext._frontends.torch.kernels.op import Op
-from xla_ext._runtime import notices
 from xla_ext._runtime.op_names import OpName
 
 
-def _embedding(weight: Tensor, indices: Tensor, _pad: int, _scale: bool, sparse: bool) -> Any:
-    if sparse:
-        notices.warn_once(notices.SPARSE)
+def _embedding(weight: Tensor, indices: Tensor, _pad: int, _scale: bool, _sparse: bool) -> Any:
     return emit(lowerings.embedding, weight, indices)
 
 
 def _always_dense_backward(*arguments: Any) -> Any:
-    *dense_arguments, _sparse = arguments
+    *dense_arguments, sparse = arguments
+    if sparse:
+        sparse_adam.note_lookup(ids=arguments[1])
     return torch.ops.aten.embedding_dense_backward(*dense_arguments)
 
 

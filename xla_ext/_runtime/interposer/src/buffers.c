@@ -5,8 +5,13 @@
 
 static Table buffers = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-WideBuffer* wide_buffer(const PJRT_Buffer* buffer) {
+static WideBuffer* retyped_buffer(const PJRT_Buffer* buffer) {
   return (WideBuffer*)table_find(&buffers, buffer);
+}
+
+WideBuffer* wide_buffer(const PJRT_Buffer* buffer) {
+  WideBuffer* wide = retyped_buffer(buffer);
+  return wide && wide->type != PJRT_Buffer_Type_BF16 ? wide : NULL;
 }
 
 Span span_of(const WideBuffer* wide) {
@@ -62,6 +67,7 @@ PJRT_Error* buffer_destroy(PJRT_Buffer_Destroy_Args* args) {
   if (wide) release_parts(wide);
   free(wide);
   origin_forget(args->buffer);
+  rows_forget(args->buffer);
   return real.PJRT_Buffer_Destroy(args);
 }
 
@@ -70,7 +76,7 @@ void drop_buffer(PJRT_Buffer* buffer) {
 }
 
 PJRT_Error* buffer_element_type(PJRT_Buffer_ElementType_Args* args) {
-  WideBuffer* wide = wide_buffer(args->buffer);
+  WideBuffer* wide = retyped_buffer(args->buffer);
   if (!wide) return real.PJRT_Buffer_ElementType(args);
   args->type = wide->type;
   return NULL;
@@ -96,9 +102,10 @@ static PJRT_Error* to_memory(PJRT_Buffer* source, void* memory, PJRT_Buffer** co
 
 static PJRT_Error* copy_whole(Copy* copy, PJRT_Buffer* source, void* destination,
                               PJRT_Buffer** result) {
-  WideBuffer* wide = wide_buffer(source);
-  PJRT_Error* error = copy(source, destination, result);
-  if (error) return error;
+  WideBuffer* wide = retyped_buffer(source);
+  PJRT_Buffer* dense = source;
+  PJRT_Error* error = make_dense(ask_helper, &dense);
+  if (error || (error = copy(dense, destination, result))) return error;
   if ((error = origin_copy(source, *result))) drop_buffer(*result);
   if (error || !wide) return error;
   WideBuffer facts =

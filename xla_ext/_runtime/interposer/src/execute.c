@@ -3,6 +3,23 @@
 // waits for an earlier program only to see whether that one's output fits.
 #include "interposer.h"
 
+static PJRT_Error* list_rows(const Manifest* manifest, size_t count, PJRT_Buffer** all) {
+  PJRT_Buffer** parts = all + count + manifest->counts.split_argument_count;
+  const RowArgument* wanted = manifest->row_arguments;
+  const RowArgument* end = wanted + manifest->counts.row_argument_count;
+  for (size_t i = 0; i < count; i++) {
+    if (wanted < end && (size_t)wanted->argument == i) {
+      RowBuffer* rows = row_buffer(all[wanted++->argument]);
+      *parts++ = rows->ids;
+      *parts++ = rows->other_row;
+      continue;
+    }
+    PJRT_Error* error = make_dense(ask_helper, &all[i]);
+    if (error) return error;
+  }
+  return NULL;
+}
+
 static PJRT_Error* list_arguments(const Manifest* manifest, PJRT_Buffer* const* given, size_t count,
                                   PJRT_Buffer** all) {
   size_t split = 0, split_count = manifest->counts.split_argument_count;
@@ -14,19 +31,20 @@ static PJRT_Error* list_arguments(const Manifest* manifest, PJRT_Buffer* const* 
     PJRT_Error* error = second_buffer(given[i], wide, &all[count + split++]);
     if (error) return error;
   }
-  if (split == split_count) return NULL;
+  if (split == split_count) return list_rows(manifest, count, all);
   return make_error(PJRT_Error_Code_INVALID_ARGUMENT,
                     "xla-ext: argument %d of this program must have a 64-bit type",
                     manifest->split_arguments[split]);
 }
 
 // Hands one device's outputs to the caller. Those that are taken become NULL in `all`.
-static PJRT_Error* hand_over(const Manifest* manifest, Launch* launch, PJRT_Buffer** all,
+static PJRT_Error* hand_over(Manifest* manifest, Launch* launch, PJRT_Buffer** all,
                              PJRT_Buffer** wanted) {
   for (size_t i = 0; i < manifest->counts.output_count; i++) {
     Output output = manifest->outputs[i];
     wanted[i] = all[i];
     PJRT_Error* error = launch ? origin_track(all[i], (Origin){launch, i}) : NULL;
+    if (!error && output.ids != NONE) error = rows_track(all[i], all + output.ids, manifest, i);
     if (error) return error;
     if (output.wide_type == NONE) continue;
     WideBuffer facts = {.type = output.wide_type, .span = output.span, .check = output.check};
@@ -72,6 +90,7 @@ static PJRT_Error* execute_variant(Execution* args, const Variant* variant) {
   launch.executable = variant->executable;
   launch.options = &options;
   launch.num_args += manifest->counts.split_argument_count;
+  launch.num_args += 2 * manifest->counts.row_argument_count;
 
   size_t per_device = launch.num_args + manifest->counts.real_output_count;
   PJRT_Buffer** buffers = calloc(args->num_devices * per_device + 1, sizeof *buffers);

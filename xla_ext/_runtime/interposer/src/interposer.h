@@ -23,7 +23,7 @@ typedef struct {
 } Bytes;
 
 // What Python is asked, and what it answers, as in answers.py.
-enum { COMPILE, WIDEN, DESCRIBE, STORE, READ };
+enum { COMPILE, WIDEN, DESCRIBE, STORE, READ, DENSIFY };
 enum { REQUEST_PARTS = 4, ANSWER_PARTS = 9 };
 
 typedef struct {
@@ -126,14 +126,22 @@ typedef struct {
 
 typedef struct {
   Span span;
+  int64_t row_count;  // of the whole array, if it is in row form
   int32_t wide_type;  // the PJRT_Buffer_Type that the caller expects, or NONE
   int32_t second;     // the output that is this one's second buffer, or NONE
   int32_t check;      // the check that says whether this output fits one word, or NONE
   int32_t sources;    // the number of the set that says what it depends on
   int32_t is_integer;
+  int32_t ids;  // in row form, the output that is its ids, which its other row follows; or NONE
 } Output;
 
 typedef struct {
+  int32_t argument, row_count;
+} RowArgument;
+
+typedef struct {
+  uint64_t least_elements_in_rows;  // that the arguments must have together, to stay in row form
+  uint32_t row_argument_count, is_mlir;
   uint32_t accepted_count, split_argument_count, output_count, real_output_count, check_count;
   uint32_t status_size;  // in words: the checks' results, and then their evidence
   uint32_t argument_count, set_count, set_size, has_collectives, checks_size, private_size;
@@ -149,8 +157,10 @@ typedef struct {
   Counts counts;
   const Accepted* accepted;        // the arguments that may not have just any value
   const int32_t* split_arguments;  // those whose second buffer the program takes, in rising order
+  const RowArgument* row_arguments;  // in rising order
   const Output* outputs;
   const uint8_t* sets;
+  struct Densifier* densifiers;  // row_buffers.c
 } Manifest;
 
 Manifest* manifest_parse(const char* data, size_t size);  // NULL if malformed
@@ -283,12 +293,19 @@ typedef struct {
   atomic_bool is_used;  // as an argument
 } WideBuffer;
 
+// What a new variant is told of each argument.
+typedef struct {
+  Span span;
+  int64_t row_count;  // that are stored, or 0 if it is dense
+} Argument;
+
 // What a compile is told of each integer buffer, to guess its arguments' values from.
 typedef struct {
   Span span;
   int64_t type, rank, size, is_used;
 } Candidate;
 
+// A bf16 buffer that holds its bits as u16 has such a record too, but does not count as wide.
 WideBuffer* wide_buffer(const PJRT_Buffer* buffer);
 // It waits to see whether a program's output fits one word, if that was not proven.
 Span span_of(const WideBuffer* wide);
@@ -300,6 +317,27 @@ PJRT_Buffer_Destroy buffer_destroy;
 PJRT_Buffer_ElementType buffer_element_type;
 PJRT_Buffer_CopyToDevice buffer_copy_to_device;
 PJRT_Buffer_CopyToMemory buffer_copy_to_memory;
+
+// ---- row_buffers.c: arrays of which only some rows are stored
+
+typedef struct {
+  Entry entry;  // keyed by the buffer of those rows
+  PJRT_Buffer *ids, *other_row;
+  _Atomic(PJRT_Buffer*) dense;  // made when it is first needed
+  atomic_bool is_shared;        // as raw memory, so that the rows may be out of date
+  Manifest* manifest;
+  int64_t output, stored_count, size, dims[];
+} RowBuffer;
+
+RowBuffer* row_buffer(const PJRT_Buffer* buffer);
+// Takes the ids and the other row from `parts`, unless it fails.
+PJRT_Error* rows_track(PJRT_Buffer* rows, PJRT_Buffer** parts, Manifest* manifest, size_t output);
+void rows_forget(const PJRT_Buffer* buffer);
+// Replaces a buffer in row form with its dense array, which lives as long as it does.
+PJRT_Error* make_dense(Ask* ask, PJRT_Buffer** buffer);
+void densifiers_destroy(struct Densifier* first);
+PJRT_Buffer_Dimensions buffer_dimensions;
+PJRT_Buffer_UnpaddedDimensions buffer_unpadded_dimensions;
 
 // ---- transfers.c
 

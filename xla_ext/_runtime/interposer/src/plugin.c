@@ -66,6 +66,7 @@ static const char* missing_entry(void) {
   REQUIRE(PJRT_LoadedExecutable_GetExecutable);
   REQUIRE(PJRT_LoadedExecutable_Execute);
   REQUIRE(PJRT_Buffer_Destroy);
+  REQUIRE(PJRT_Buffer_Device);
   REQUIRE(PJRT_Buffer_Dimensions);
   REQUIRE(PJRT_Buffer_Memory);
   REQUIRE(PJRT_Buffer_ReadyEvent);
@@ -98,6 +99,9 @@ static void interpose(void) {
   WRAP(PJRT_Executable_Serialize, executable_serialize);
   WRAP(PJRT_Executable_DeserializeAndLoad, executable_deserialize);
   WRAP(PJRT_Buffer_Destroy, buffer_destroy);
+  WRAP(PJRT_Buffer_ElementType, buffer_element_type);
+  WRAP(PJRT_Buffer_Dimensions, buffer_dimensions);
+  WRAP(PJRT_Buffer_UnpaddedDimensions, buffer_unpadded_dimensions);
   WRAP(PJRT_Buffer_CopyToDevice, buffer_copy_to_device);
   WRAP(PJRT_Buffer_CopyToMemory, buffer_copy_to_memory);
   WRAP(PJRT_Buffer_ToHostBuffer, buffer_to_host);
@@ -111,7 +115,6 @@ static void interpose(void) {
   WRAP(PJRT_Client_CreateAliasBuffer, create_alias);
   WRAP(PJRT_Client_FulfillAliasBuffer, fulfill_alias);
   WRAP(PJRT_Client_CreateBuffersForAsyncHostToDevice, create_for_async_upload);
-  WRAP(PJRT_Buffer_ElementType, buffer_element_type);
 }
 
 // Returns NULL, or what is wrong with the plugin. The strings in `given` must stay alive.

@@ -11,23 +11,26 @@ static PJRT_Error* refuse(const char* what) {
 
 static bool is_wide(PJRT_Buffer_Type type) { return narrow_type(type) != type; }
 
-static PJRT_Error* on_raw_access(PJRT_Buffer* buffer) {
-  if (wide_buffer(buffer)) return refuse("shared as raw memory, as DLPack does");
-  return objection_to_reading(buffer);
+static PJRT_Error* on_raw_access(PJRT_Buffer** buffer) {
+  if (wide_buffer(*buffer)) return refuse("shared as raw memory, as DLPack does");
+  PJRT_Error* error = objection_to_reading(*buffer);
+  RowBuffer* rows = row_buffer(*buffer);
+  if (rows) rows->is_shared = true;
+  return error ? error : make_dense(ask_helper, buffer);
 }
 
 PJRT_Error* buffer_copy_raw_to_host(PJRT_Buffer_CopyRawToHost_Args* args) {
-  PJRT_Error* error = on_raw_access(args->buffer);
+  PJRT_Error* error = on_raw_access(&args->buffer);
   return error ? error : real.PJRT_Buffer_CopyRawToHost(args);
 }
 
 PJRT_Error* buffer_memory_pointer(PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args* args) {
-  PJRT_Error* error = on_raw_access(args->buffer);
+  PJRT_Error* error = on_raw_access(&args->buffer);
   return error ? error : real.PJRT_Buffer_OpaqueDeviceMemoryDataPointer(args);
 }
 
 PJRT_Error* buffer_unsafe_pointer(PJRT_Buffer_UnsafePointer_Args* args) {
-  PJRT_Error* error = on_raw_access(args->buffer);
+  PJRT_Error* error = on_raw_access(&args->buffer);
   return error ? error : real.PJRT_Buffer_UnsafePointer(args);
 }
 

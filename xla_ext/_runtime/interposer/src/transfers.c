@@ -144,14 +144,22 @@ static PJRT_Error* read_wide(PJRT_Buffer_ToHostBuffer_Args* args, const WideBuff
   return error;
 }
 
+static PJRT_Error* read_plain(PJRT_Buffer_ToHostBuffer_Args* args) {
+  PJRT_Buffer* given = args->src;
+  PJRT_Error* error = make_dense(ask_python, &args->src);
+  if (!error) error = real.PJRT_Buffer_ToHostBuffer(args);
+  args->src = given;
+  return error;
+}
+
 PJRT_Error* buffer_to_host(PJRT_Buffer_ToHostBuffer_Args* args) {
   WideBuffer* wide = wide_buffer(args->src);
   if (!args->dst) {  // the caller only asks for the size
-    PJRT_Error* error = real.PJRT_Buffer_ToHostBuffer(args);
+    PJRT_Error* error = read_plain(args);
     if (wide && !error) args->dst_size *= 2;
     return error;
   }
   PJRT_Error* error = objection_to_reading(args->src);
   if (error) return error;
-  return wide ? read_wide(args, wide) : real.PJRT_Buffer_ToHostBuffer(args);
+  return wide ? read_wide(args, wide) : read_plain(args);
 }

@@ -317,7 +317,7 @@ def test_filling_through_a_mask_reads_nothing_from_the_device(device):
     assert_same(result, run("cpu"))
 
 
-def test_sparse_gives_a_dense_gradient_and_one_warning():
+def test_sparse_gives_a_gradient_that_reads_as_a_dense_one():
     script = """
         import torch, torch.nn as nn, xla_ext, warnings
         warnings.simplefilter("always")
@@ -328,7 +328,7 @@ def test_sparse_gives_a_dense_gradient_and_one_warning():
     """
     result = support.run_script(script)
     assert support.output_of(result).splitlines() == ["torch.strided [0.0, 0.0, 2.0]"] * 2
-    assert result.stderr.count("UserWarning: XLA has no sparse") == 1
+    assert "Warning" not in result.stderr
 
 
 @st.composite
