@@ -150,7 +150,7 @@ class Program(NamedTuple):
         values = list(inputs)
         for number, (name, a, b, k) in enumerate(self.steps):
             values.append(getattr(STEPS[name], library)(values[a], values[b], k))
-            if library == "in_torch" and self.dtype == "uint64":  # torch_xla may call it int64
+            if library == "in_torch" and self.dtype == "uint64":  # as `cumsum` gives int64
                 values[-1] = values[-1].to(torch.uint64)
             if number in self.syncs:
                 sync()

@@ -10,6 +10,7 @@ from lowering.ops import arithmetic
 from lowering.ops.arguments import require
 from xla_ext._frontends.torch.kernels.emit import emit, host_scalar, on_xla, scalar
 from xla_ext._frontends.torch.kernels.op import Kernel, Op
+from xla_ext._frontends.torch.kernels.result_types import keeping_unsigned
 from xla_ext._runtime.op_names import OpName
 
 _INTEGERS = frozenset(
@@ -54,7 +55,7 @@ def _promoting(stock: Kernel, a: Any, b: Any, **options: Any) -> Any:
     elif a.dtype in _INTEGERS and b.dtype in _INTEGERS and bool(a.dim()) != bool(b.dim()):
         dtype, device = torch.result_type(a, b), _device_of(a, b)
         a, b = scalar(a, dtype, device), scalar(b, dtype, device)
-    return stock(a, b, **options)
+    return keeping_unsigned(stock, a, b, **options)
 
 
 def _as_tensors(a: Any, b: Any) -> list[Tensor]:
@@ -98,9 +99,9 @@ def _clamp(stock: Kernel, x: Tensor, *bounds: Tensor | None) -> Any:
         return stock(x, *bounds)
     deciding = [value for value in given if value.dim()] or given
     dtype = functools.reduce(torch.promote_types, (value.dtype for value in deciding))
-    return stock(
-        *(None if v is None else scalar(v, dtype, _device_of(*given)) for v in (x, *bounds))
-    )
+    device = _device_of(*given)
+    bounds = tuple(None if bound is None else scalar(bound, dtype, device) for bound in bounds)
+    return keeping_unsigned(stock, scalar(x, dtype, device), *bounds)
 
 
 def _device_of(*values: Any) -> torch.device:

@@ -13,13 +13,23 @@ from torch import Tensor
 from xla_ext._frontends.torch.kernels.op import Kernel, Op
 from xla_ext._runtime.op_names import OpName
 
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_LOSE_UNSIGNED = """abs addcmul amax amin as_strided_copy bitwise_not ceil clamp clamp_max clamp_min
+    floor masked_fill.Scalar masked_fill.Tensor relu repeat round tril triu trunc"""
+
+
+def keeping_unsigned(stock: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch_xla calls the result signed, so its large values would read as negative."""
+    result = stock(x, *args, **kwargs)
+    return result.to(x.dtype) if result.dtype is _SIGNED.get(x.dtype) else result
+
 
 def _count_nonzero(_stock: Kernel, x: Tensor, dim: int | list[int] | None = None) -> Tensor:
     return (x != 0).sum(None if dim == [] else dim)
 
 
 def _sign(stock: Kernel, x: Tensor) -> Any:
-    return x.clone() if x.dtype is torch.bool else stock(x)
+    return x.clone() if x.dtype is torch.bool else keeping_unsigned(stock, x)
 
 
 def _with_dtype_of_first(position: int, stock: Kernel, *args: Any, **kwargs: Any) -> Any:
@@ -49,9 +59,11 @@ def _svd(stock: Kernel, x: Tensor, *options: Any, **named: Any) -> Any:
 
 RESULT_TYPES = Op(
     OpName.RESULT_TYPES,
-    "`count_nonzero`, `pixel_shuffle`, batched `svd`, `sign` of bools, and `slice_scatter` or a "
-    "convolution's bias of another dtype, whose results torch_xla describes wrongly",
+    "`count_nonzero`, `pixel_shuffle`, batched `svd`, `sign` of bools, `slice_scatter` or a "
+    "convolution's bias of another dtype, and some ops on unsigned integers, whose results "
+    "torch_xla describes wrongly",
     wrappers={
+        **dict.fromkeys(_LOSE_UNSIGNED.split(), keeping_unsigned),
         **dict.fromkeys(("count_nonzero", "count_nonzero.dim_IntList"), _count_nonzero),
         **dict.fromkeys(("sign", "sgn"), _sign),
         "slice_scatter": functools.partial(_with_dtype_of_first, 1),

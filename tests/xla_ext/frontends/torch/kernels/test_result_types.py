@@ -41,3 +41,21 @@ def test_op_db_s_results_go_through(op):
     count, failed = composition.failures_of(op, samples=1)
     assert count
     assert not failed
+
+
+LARGE = [[2**32 - 2, 1], [2**31, 7]]
+ON_UNSIGNED = {
+    "maximum": (lambda x: torch.maximum(x, x.flip(1)), [[2**32 - 2] * 2, [2**31] * 2]),
+    "amax": (lambda x: x.amax(1), [2**32 - 2, 2**31]),
+    "invert": (lambda x: ~x, [[1, 2**32 - 2], [2**31 - 1, 2**32 - 8]]),
+    "masked_fill": (lambda x: x.masked_fill(x == 7, 0), [LARGE[0], [2**31, 0]]),
+    "clamp": (lambda x: x.clamp_min(x).clamp(x, x), LARGE),
+    "repeat": (lambda x: x.repeat(2, 1), LARGE * 2),
+    "tril": (lambda x: x.tril().abs(), [[2**32 - 2, 0], LARGE[1]]),
+}
+
+
+@pytest.mark.parametrize("name", ON_UNSIGNED)
+def test_an_unsigned_result_does_not_read_as_negative(device, name):
+    function, expected = ON_UNSIGNED[name]
+    assert function(torch.tensor(LARGE, dtype=torch.uint32).to(device)).tolist() == expected
