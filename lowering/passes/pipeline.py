@@ -14,6 +14,7 @@ from lowering.passes.cpu import (
     in_place_tables,
     plain_reads,
     short_fusions,
+    tiled_updates,
 )
 from lowering.passes.legalize import decompose, fit_limits, stablehlo_output
 from lowering.passes.legalize.limits import frequent_ids
@@ -65,13 +66,15 @@ PASSES = (
     # Fitting a limit may add checks and collectives, so it comes before both are finished.
     Pass(fit_limits.run),
     Pass(collective_channels.run, collective_channels.RULE),
+    # A table must be in its last type before a branch takes it.
+    Pass(in_place_tables.run, cpu_forms.RULE),
     # These move checks, so they come before the checks become an output.
     Pass(manual_regions.run),
     Pass(plain_reads.run, cpu_forms.RULE),
     Pass(collect_checks.run),
     # Every earlier pass may write a form that the backend lacks, and so may the checks' output.
     Pass(decompose.run),
-    Pass(in_place_tables.run, cpu_forms.RULE),
+    Pass(tiled_updates.run, cpu_forms.RULE),
     Pass(cpu_forms.run, cpu_forms.RULE),
     # The judges see just what the backend will.
     Pass(rehearse.run, rehearse.RULE),

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32
-from lowering.hlo.graph import Instruction, full
+from lowering.hlo.graph import Instruction, full, skip_through, uniform_value
 
 
 class RowUpdates(NamedTuple):
@@ -44,6 +44,18 @@ def rows_at(table: Instruction, ids: Instruction) -> Instruction:
     """Any row for an id out of range, which not every backend would clamp by itself."""
     inside = build.minimum(build.maximum(ids, 0), table.dims[0] - 1)
     return indexing.gather(table, [0], [inside])
+
+
+def ids_of_rows(x: Instruction) -> Instruction | None:
+    """If `x` is from `rows_at`."""
+    if x.opcode != "gather" or not indexing.gathers_rows(x):
+        return None
+    ids = skip_through(x.operands[1], "reshape")
+    for opcode, bound in (("minimum", x.operands[0].dims[0] - 1), ("maximum", 0)):
+        if ids.opcode != opcode or uniform_value(ids.operands[1]) != bound:
+            return None
+        ids = ids.operands[0]
+    return ids
 
 
 def place_of_each(ids: Instruction, row_count: int, which: Literal["first", "last"]) -> Instruction:

@@ -9,8 +9,8 @@ import dataclasses
 from collections.abc import Container
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import S32
-from lowering.hlo.graph import Computation, Instruction
+from lowering.hlo.dtypes import PRED, S32
+from lowering.hlo.graph import Computation, Instruction, skip_through, uniform_value
 from lowering.hlo.rewrite import rewrite
 from lowering.passes.analysis.lookups import masked_gather, unpatched_places
 
@@ -39,6 +39,20 @@ def with_reads_first(entry: Computation, own_reads: Container[Instruction]) -> C
     ordered = dataclasses.replace(entry, effects=(*lookups, *entry.effects))
     result = rewrite(ordered, replacement, only={*lookups, *writes})
     return dataclasses.replace(result, effects=result.effects[len(lookups) :])
+
+
+def unordered(ids: Instruction) -> Instruction:
+    """A write's ids as they were before it was made to wait."""
+    while (ids := skip_through(ids, "reshape")).opcode == "add" and _is_zero(ids.operands[1]):
+        ids = ids.operands[0]
+    return ids
+
+
+def _is_zero(x: Instruction) -> bool:
+    x = skip_through(x, "broadcast")
+    if x.opcode != "minimum" or uniform_value(x.operands[1]) != 0:
+        return False
+    return x.operands[0].opcode == "convert" and x.operands[0].operands[0].dtype is PRED
 
 
 def _table_read_by(x: Instruction) -> Instruction | None:

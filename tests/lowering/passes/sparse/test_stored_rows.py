@@ -58,7 +58,8 @@ LOOPS = {
 
 
 def train(device, optimizer=torch.optim.SGD, between=id, batches=1, steps=3, **options):
-    weight = (ramp(ROWS, WIDTH, dtype=options.pop("dtype", torch.float32)) / 32).to(device)
+    shape = options.pop("rows", ROWS), WIDTH
+    weight = (ramp(*shape, dtype=options.pop("dtype", torch.float32)) / 32).to(device)
     kind = torch.nn.EmbeddingBag if options.pop("bags", False) else torch.nn.Embedding
     zero_grad = {"set_to_none": options.pop("set_to_none", True)}
     table = kind.from_pretrained(weight, freeze=False, **options)

@@ -196,7 +196,8 @@ typedef struct {
 
 typedef struct {
   PJRT_Buffer* buffer;
-  PJRT_Event* copied;
+  bool is_on_host;
+  PJRT_Event* copied;  // or, if it is on the host, computed
 } Status;
 
 struct Launch {
