@@ -57,6 +57,7 @@ $(STACKS): $(BIN)/uv
 
 # BENCH=--quick for a short run.
 bench: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(VENV) --requirement pyproject.toml --extra bench
 	$(BIN)/python -m bench.speed $(BENCH)
 
 # A copy of the tree with the interposer under AddressSanitizer. Python itself never frees all, so

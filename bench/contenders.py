@@ -1,6 +1,7 @@
 """The ways to run torch_xla that are compared. Each needs a process of its own."""
 
 import importlib
+import importlib.metadata
 import os
 
 CONTENDERS = {
@@ -8,11 +9,15 @@ CONTENDERS = {
     "stock+flag": {"XLA_USE_32BIT_LONG": "1"},
     "xla-ext": {"XLA_EXT_DOWNCAST": "1"},
 }
+# Stock on the CPU plugin that xla-ext wraps, which is another build of XLA than torch_xla's own.
+ON_OUR_PLUGIN = "stock+plugin"
 # XLA_FLAGS for small programs that run once: LLVM does less, and XLA's own passes stay as they are.
 QUICK_COMPILES = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
     "--xla_cpu_parallel_codegen_split_count=1"
 )
+
+_plugins: list[object] = []  # the runtime holds only their C++ halves
 
 
 def enter(contender: str) -> None:
@@ -24,3 +29,31 @@ def enter(contender: str) -> None:
         importlib.import_module("xla_ext")
     elif contender in CONTENDERS:
         importlib.import_module("torch_xla")
+    elif contender == ON_OUR_PLUGIN:
+        _use_cpu_plugin()
+
+
+def _use_cpu_plugin() -> None:
+    """torch_xla 2.9 cannot launch on it, so the interposer stands between, with every rule off."""
+    from torch_xla.experimental import plugins
+
+    import xla_ext
+    from lowering.passes.context import Mode
+    from xla_ext._runtime.configuration import configure
+    from xla_ext._runtime.failures.ledger import Reader
+    from xla_ext._runtime.frontend import Frontend
+    from xla_ext._runtime.interposer import callbacks, library
+    from xla_ext._runtime.settings import settings
+
+    class Plugin(plugins.DevicePlugin):
+        def library_path(self) -> str:
+            return library.library_path()
+
+    xla_ext.unpatch()
+    wheel = importlib.metadata.distribution("xla-cpu-pjrt")
+    path = wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
+    callbacks.wrap(str(path), configure(settings(), "CPU"), Frontend(Mode, lambda: Reader(0), repr))
+    plugins.use_dynamic_plugins()
+    _plugins.append(Plugin())
+    plugins.register_plugin("CPU_PLUGIN", _plugins[0])
+    os.putenv("PJRT_DEVICE", "CPU_PLUGIN")  # for C++ alone, which has its own client for "CPU"

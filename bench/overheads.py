@@ -42,7 +42,7 @@ def pass_costs(layers: int) -> dict[str, float]:
         calls.append((time.perf_counter() - start, arguments))
         return result
 
-    step = Transformer("gpt2", 0.1, layers).in_torch("xla", False).step
+    step = Transformer("gpt2", 0.1, layers).prepare("xla-ext", "xla").step
     torch_xla.sync(wait=True)
     step()
     metrics.clear_all()

@@ -7,57 +7,54 @@ take turns at it several times, so that a change in the machine's speed falls on
 import argparse
 import contextlib
 import functools
+import itertools
 import json
-import math
 import os
 import platform
 import random
+import re
 import statistics
 import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from bench import overheads, timing
-from bench.contenders import CONTENDERS
+from bench.table_steps import TableStep
 from bench.worker_process import Died, WorkerProcess
+from bench.workload import Workload
 from bench.workloads import workloads
 
 _SECONDS_FOR_A_CALL = 600
-# More than 5 where the peers are close.
-_ROUNDS = {"op": 20, "backward": 9, "model": 9}
-# Against PyTorch's result; enough for bf16, and for another dropout mask.
-_CHECKSUM_TOLERANCE = 0.02
+_ROUNDS = {"op": 20, "model": 9}  # more than 5 where the peers are close
+
+_Results = dict[str, dict[str, Any]]
 
 
-def compare(
-    workload: Any, peers: dict[str, WorkerProcess], rounds: int
-) -> dict[str, dict[str, Any]]:
-    names = [name for name in peers if timing.applies(name, workload)]
-    # Every peer's copy of a large table, with its gradient, would not fit in memory together.
-    groups = [[name] for name in names] if getattr(workload, "is_large", False) else [names]
-    results: dict[str, dict[str, Any]] = {}
+def compare(workload: Workload, peers: dict[str, WorkerProcess], rounds: int) -> _Results:
+    expected = peers["torch"].run(timing.expected, workload)
+    names = [name for name in workload.peers if name in peers]
+    groups = [[name] for name in names] if workload.is_large else [names]
+    results: _Results = {}
     for group in groups:
-        results |= _take_turns(workload, {name: peers[name] for name in group}, rounds)
-    wanted = results["torch"].get("checksum", math.nan)
-    for result in results.values():
-        checksum = result.get("checksum", math.nan)
-        result["right"] = math.isclose(checksum, wanted, rel_tol=_CHECKSUM_TOLERANCE)
+        results |= _take_turns(workload, {name: peers[name] for name in group}, rounds, expected)
     return results
 
 
 def _take_turns(
-    workload: Any, peers: dict[str, WorkerProcess], rounds: int
-) -> dict[str, dict[str, Any]]:
-    results: dict[str, dict[str, Any]] = {}
+    workload: Workload, peers: dict[str, WorkerProcess], rounds: int, expected: Any
+) -> _Results:
+    results: _Results = {}
     times: dict[str, list[timing.Sample]] = {}
     for name, peer in peers.items():
         try:
-            results[name] = {"checksum": peer.run(timing.prepare, name, workload), "peak_mib": 0}
-            times[name] = []
+            found = peer.run(timing.prepare, name, workload)
         except (Died, RuntimeError) as error:
             results[name] = {"error": str(error).strip().splitlines()[-1][:200]}
+            continue
+        results[name], times[name] = {"right": workload.agrees(found, expected), "peak_mib": 0}, []
     order = random.Random(0)  # so that no peer always inherits the same one's caches
     for _ in range(rounds):
         for name in order.sample(list(times), len(times)):
@@ -67,7 +64,7 @@ def _take_turns(
     for name, samples in times.items():
         low, median, high = statistics.quantiles([x.whole for x in samples], n=4)
         results[name] |= {"median_ms": median, "quartiles_ms": [low, high]}
-        if name in CONTENDERS:
+        if name in timing.ON_XLA:
             results[name]["tracing_ms"] = statistics.median(x.tracing for x in samples)
     for peer in peers.values():
         peer.run(timing.release)
@@ -84,42 +81,35 @@ def _cell(result: dict[str, Any] | None) -> str:
 
 
 def markdown(rows: list[dict[str, Any]]) -> str:
-    head = [
-        "work",
-        *(f"{peer}, ms" for peer in timing.PEERS),
-        "stock / xla-ext",
-        "tracing, ms: xla-ext, stock",
-        "MiB: xla-ext, stock",
-    ]
+    """One group's table, with the peers that ran."""
+    peers = [peer for peer in timing.PEERS if any(peer in row["results"] for row in rows)]
+    head = [rows[0]["group"], *peers, "stock / xla-ext", "tracing", "MiB"]
     lines = [head, ["---"] * len(head)]
     for row in rows:
-        ours, stock = row["results"]["xla-ext"], row["results"]["stock"]
+        ours, stock = row["results"]["xla-ext"], row["results"].get("stock", {})
         has_both = "median_ms" in ours and "median_ms" in stock
-        ratio = f"{stock['median_ms'] / ours['median_ms']:.2f}" if has_both else ""
-        cells = [_cell(row["results"].get(peer)) for peer in timing.PEERS]
+        ratio = f"{stock['median_ms'] / ours['median_ms']:.3g}" if has_both else ""
         tracing, memory = (
             ", ".join(format(x[key], spec) if key in x else "-" for x in (ours, stock))
             for key, spec in (("tracing_ms", ".2f"), ("peak_mib", "d"))
         )
-        lines.append([f"{row['group']}: {row['name']}", *cells, ratio, tracing, memory])
+        cells = [_cell(row["results"].get(peer)) for peer in peers]
+        lines.append([row["name"], *cells, ratio, tracing, memory])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def plot(rows: list[dict[str, Any]], path: Path) -> None:
-    """SGD step time against table size, for the plain f32 recommender tables."""
+def plot(steps: list[tuple[int, _Results]], path: Path) -> None:
+    """SGD step time against the table's number of rows."""
     from matplotlib.figure import Figure
 
-    steps = [
-        r for r in rows if r["group"] == "step" and r["name"].endswith("x128 float32 int64 uniform")
-    ]
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    for peer in ("stock", "jax", "torch", "jax sparse", "torch sparse", "xla-ext"):
-        sizes = [int(row["name"].partition("x")[0]) for row in steps]
-        medians = [row["results"][peer].get("median_ms", math.nan) for row in steps]
-        axes.loglog(sizes, medians, "o-", label=peer, linewidth=3 if peer == "xla-ext" else 1.2)
+    for peer in ("stock", "jax", "torch", "torch sparse", "fbgemm", "xla-ext"):
+        medians = [results.get(peer, {}).get("median_ms", np.nan) for _, results in steps]
+        width = 3 if peer == "xla-ext" else 1.2
+        axes.loglog([rows for rows, _ in steps], medians, "o-", label=peer, linewidth=width)
     axes.set(xlabel="rows in the table (128 wide)", ylabel="milliseconds")
-    axes.set_title("SGD step on an embedding, 16,384 ids, on a CPU")
+    axes.set_title("SGD step on an embedding, usual order, 16,384 ids, on a CPU")
     axes.legend()
     figure.savefig(path, dpi=110)
 
@@ -127,36 +117,43 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a few small workloads")
-    parser.add_argument("--match", default="", help="only workloads whose title has this")
+    parser.add_argument("--match", default="", help="only titles with this regular expression")
+    parser.add_argument("--peers", nargs="+", default=timing.PEERS, choices=timing.PEERS)
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for JSON and plot")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
-    chosen = [w for w in workloads(options.quick) if options.match in f"{w.group}: {w}"]
-    rows, once = [], {}
+    chosen = [w for w in workloads(options.quick) if re.search(options.match, f"{w.group}: {w}")]
+    rows: list[dict[str, Any]] = []
+    plotted, once = {}, {}
     with contextlib.ExitStack() as stack:
         peers = {
             name: stack.enter_context(
                 WorkerProcess(functools.partial(timing.enter, name), _SECONDS_FOR_A_CALL)
             )
-            for name in timing.PEERS
+            for name in {"xla-ext", "torch", *options.peers}
         }
         for workload in (progress := tqdm(chosen, disable=None)):
             progress.set_description(f"{workload.group}: {workload}")
             rounds = 3 if options.quick else _ROUNDS.get(workload.group, 5)
             results = compare(workload, peers, rounds)
             rows.append({"group": workload.group, "name": str(workload), "results": results})
-            progress.write(markdown(rows).splitlines()[-1], sys.stderr)
-        if options.match in "overheads":
+            progress.write(markdown(rows[-1:]).splitlines()[-1], sys.stderr)
+            if isinstance(workload, TableStep) and workload == TableStep(workload.rows, 128):
+                plotted[workload.rows] = results
+        if re.search(options.match, "overheads"):
             once = peers["xla-ext"].run(overheads.pass_costs, 1 if options.quick else 12)
             once["import, seconds"] = overheads.import_seconds(1 if options.quick else 5)
 
     machine = f"{platform.machine()}, {os.cpu_count()} cores"
     report = {"format": 1, "machine": machine, "workloads": rows, "overheads": once}
     (options.out / "speed.json").write_text(json.dumps(report, indent=1))
-    plot(rows, options.out / "sgd_step.png")
-    print(markdown(rows), *(f"{name}: {value:.3g}" for name, value in once.items()), sep="\n")
-    print(f"Wrote speed.json and sgd_step.png to {options.out}")
+    if plotted:
+        plot(sorted(plotted.items()), options.out / "sgd_step.png")
+    for _, group in itertools.groupby(rows, lambda row: row["group"]):
+        print(markdown([*group]), end="\n\n")
+    print(*(f"{name}: {value:.3g}" for name, value in once.items()), sep="\n")
+    print(f"The files are in {options.out}")
     return int(not all(row["results"]["xla-ext"].get("right") for row in rows))
 
 

@@ -7,18 +7,16 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench import contenders
-from bench.workloads import Prepared
+import numpy as np
+import torch
 
-PEERS = ("xla-ext", "stock", "stock+flag", "jax", "jax sparse", "torch", "torch sparse")
+from bench import contenders
+from bench.workload import WARM_STEPS, Prepared, Workload
+
+ON_XLA = ("xla-ext", "stock", contenders.ON_OUR_PLUGIN, "stock+flag")
+PEERS = (*ON_XLA, "jax", "jax sparse", "torch", "torch sparse", "fbgemm")
 
 _prepared: list[Prepared] = []
-
-
-def applies(peer: str, workload: Any) -> bool:
-    if peer == "jax sparse":
-        return bool(workload.group == "step")
-    return peer not in ("jax", "torch sparse") or hasattr(workload, "in_jax")
 
 
 def enter(peer: str) -> None:
@@ -37,7 +35,7 @@ def _run_step(peer: str) -> Sample:
     start = time.perf_counter()
     kept = _prepared[0].step()
     traced = time.perf_counter()
-    if peer in contenders.CONTENDERS:
+    if peer in ON_XLA:
         import torch_xla
         import torch_xla.core.xla_model as xm
 
@@ -52,19 +50,27 @@ def _memory_mib(field: str) -> float:
     return int(match[1]) / 1024 if match else float("nan")
 
 
-def prepare(peer: str, workload: Any) -> float:
-    """Sets the workload up, warms it, and gives the checksum of its first step."""
+def prepare(peer: str, workload: Workload) -> Any:
+    """Sets the workload up and warms it. Gives its result."""
     release()
-    device = "xla" if peer in contenders.CONTENDERS else "cpu"
-    sparse = "sparse" in peer
-    _prepared.append(
-        workload.in_jax(sparse) if "jax" in peer else workload.in_torch(device, sparse)
-    )
-    _run_step(peer)
-    checksum = _prepared[0].checksum()
-    for _ in range(2):  # an optimizer's second step is another graph
+    _prepared.append(workload.prepare(peer, "xla" if peer in ON_XLA else "cpu"))
+    return _warm_result(peer)
+
+
+def expected(workload: Workload) -> Any:
+    _prepared[:] = [workload.reference()]
+    result = _warm_result("torch")
+    release()
+    return result
+
+
+def _warm_result(peer: str) -> Any:
+    for _ in range(WARM_STEPS):
         _run_step(peer)
-    return checksum
+    result = _prepared[0].result()
+    if isinstance(result, torch.Tensor):
+        result = result.cpu().float()
+    return np.asarray(result, np.float32)
 
 
 def measure(peer: str, least_seconds: float) -> tuple[list[Sample], float]:

@@ -129,7 +129,7 @@ def _write(folder: Path, traced: _Traced, contender: str) -> None:
         configuration = configure(chosen, "")
         original = read_module(stablehlo.to_hlo(artifact))
         context = configuration.context_for(
-            original, Mode(reads_evidence=True), words.ranges_of(arguments)
+            original, Mode(is_interposed=True), words.ranges_of(arguments)
         )
         module = run_passes(context)
         artifact = stablehlo.from_hlo(write_module(module), like=artifact)
