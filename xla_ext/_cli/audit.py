@@ -13,7 +13,7 @@ from typing import Any
 
 import xla_ext
 from lowering.passes.context import Action, Event
-from xla_ext._cli import run, terminal
+from xla_ext._cli import run, terminal, verdict
 from xla_ext._runtime import reports
 
 _FOLDER_VARIABLE = "_XLA_EXT_AUDIT"  # the startup hook looks for it too
@@ -37,11 +37,14 @@ def main(options: argparse.Namespace) -> int:
     if options.json:
         terminal.print_json(report)
     else:
+        report["events"] = [row | {"line": _short(row["line"])} for row in report["events"]]
         _print_table(report)
+        print("", *verdict.lines(report), sep="\n")
     if status:
         print(f"xla-ext audit: the script ended with status {status}", file=sys.stderr)
         return status if status > 0 else 128 - status
-    return int(options.strict and any(event.action is Action.WIDE_TENSOR for event in events))
+    has_wide_tensors = any(event.action is Action.WIDE_TENSOR for event in events)
+    return int(options.strict and (has_wide_tensors or not programs))
 
 
 def report_at_exit() -> None:
@@ -65,10 +68,9 @@ def _print_table(report: dict[str, Any]) -> None:
         counts[what] += row["count"]
     print(f"\n{report['programs']} programs compiled. Counts are of HLO instructions, or of calls.")
     if not places:
-        print("No 64-bit type, cast or fallback was found.")
         return
     rows = [
-        (_short(line) or "-", op or "-", ", ".join(f"{n} {what}" for what, n in counts.items()))
+        (line or "-", op or "-", ", ".join(f"{n} {what}" for what, n in counts.items()))
         for (line, op), counts in places.items()
     ]
     terminal.print_table([("line", "op", "what happened"), *rows])

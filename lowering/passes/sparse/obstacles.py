@@ -7,8 +7,12 @@ from lowering.passes.sparse.row_forms import RowForm
 
 FEW_ROWS = "the table has no more rows than there are lookups"
 _DECAY = "momentum or weight decay changes every row, as in Adam"
-_KEPT = "the gradient is kept whole; call zero_grad() before the sync, and do not read it"
+_KEPT = "the gradient is kept whole past the sync"
 _EVERY_ROW = "the update changes every row"
+ADVICE = {
+    _DECAY: "train it with plain SGD or Adagrad, or with sparse=True and SparseAdam",
+    _KEPT: "run backward(), step() and then zero_grad() before one sync",
+}
 
 
 def decays(x: Instruction) -> bool:

@@ -101,6 +101,7 @@ def test_audit_gives_lines_ops_and_what_happened(tmp_path):
         r"train.py:4 +xla_ext::embedding .*cast \(embedding_bf16\).*checked.*narrowed",
         r"train.py:5 +aten::erf .*demoted from f64",
         r"train.py:6 +aten::special_bessel_j0.* 1 fell back to the CPU",
+        r"Verdict: 2 things need action.\n- float64 .* at train.py:5\. .*\n- .*CPU, at train.py:6",
     ):
         assert re.search(row, result.stdout), result.stdout
     assert "\033" not in result.stdout
@@ -111,6 +112,13 @@ def test_strict_audit_does_not_blame_a_script_for_seeds_and_python_scalars(tmp_p
     (tmp_path / "train.py").write_text(script + "table.masked_fill(table > 0.7, 0.1).cpu()")
     report = json.loads(output_of(xla_ext("audit", "--strict", "--json", "train.py", cwd=tmp_path)))
     assert "two-word" in {row["action"] for row in report["events"]}
+
+
+def test_an_audit_that_saw_no_program_says_so_and_is_no_pass(tmp_path):
+    (tmp_path / "train.py").write_text("print(1)")
+    result = xla_ext("audit", "--strict", "train.py", cwd=tmp_path)
+    assert result.returncode == 1
+    assert "nothing was audited" in result.stdout
 
 
 def test_a_report_of_the_first_release_opens_whole():
