@@ -11,10 +11,10 @@ from lowering.hlo.graph import Computation, Instruction, post_order
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite
 from lowering.passes.analysis.row_updates import RowUpdates, ids_of_rows, rows_written_by
+from lowering.passes.analysis.waiting_ids import without_waiting
 from lowering.passes.context import Context
 from lowering.passes.cpu import tiles
 from lowering.passes.cpu.tiled_writes import LIGHT, is_worth_tiles
-from lowering.passes.sparse.write_order import unordered
 
 _ARITHMETIC = LIGHT | {"clamp", "divide", "maximum", "minimum", "rsqrt", "sqrt", "subtract"}
 _TILE_ELEMENTS = 2**15
@@ -39,13 +39,13 @@ def _groups(entry: Computation) -> Iterator[_Group]:
         if not updates or not marks.mark_of(x, marks.DISTINCT) or not is_worth_tiles(x, updates):
             continue
         if x.operands[0].opcode == "parameter":
-            groups.setdefault((unordered(updates.ids), x.dims), {})[x] = updates
+            groups.setdefault((without_waiting(updates.ids), x.dims), {})[x] = updates
     return iter(groups.values())
 
 
 def _in_one_loop(group: _Group) -> dict[Instruction, Instruction] | None:
     scatters, all_ids = list(group), [updates.ids for updates in group.values()]
-    tables, bare_ids = {x.operands[0] for x in scatters}, unordered(all_ids[0])
+    tables, bare_ids = {x.operands[0] for x in scatters}, without_waiting(all_ids[0])
     planner = tiles.Planner(scatters, bare_ids.dims[0], _ARITHMETIC, _MOST_STREAMS)
     own_reads = {
         x: x.operands[0]

@@ -9,10 +9,11 @@ import dataclasses
 from collections.abc import Container
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import PRED, S32
-from lowering.hlo.graph import Computation, Instruction, skip_through, uniform_value
+from lowering.hlo.dtypes import S32
+from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.rewrite import rewrite
 from lowering.passes.analysis.lookups import masked_gather, unpatched_places
+from lowering.passes.analysis.waiting_ids import waiting_for
 
 
 def with_reads_first(entry: Computation, own_reads: Container[Instruction]) -> Computation:
@@ -32,7 +33,7 @@ def with_reads_first(entry: Computation, own_reads: Container[Instruction]) -> C
         table, ids, updates = x.operands
         if ids.dtype is not S32:
             return None
-        return x.replace(operands=[table, sum(map(_zero_from, reads[table]), ids), updates])
+        return x.replace(operands=[table, waiting_for(ids, reads[table]), updates])
 
     # Standing among the effects puts the lookups first in the walk.
     writes = (x for x in entry.instructions if x.opcode == "scatter")
@@ -41,28 +42,8 @@ def with_reads_first(entry: Computation, own_reads: Container[Instruction]) -> C
     return dataclasses.replace(result, effects=result.effects[len(lookups) :])
 
 
-def unordered(ids: Instruction) -> Instruction:
-    """A write's ids as they were before it was made to wait."""
-    while (ids := skip_through(ids, "reshape")).opcode == "add" and _is_zero(ids.operands[1]):
-        ids = ids.operands[0]
-    return ids
-
-
-def _is_zero(x: Instruction) -> bool:
-    x = skip_through(x, "broadcast")
-    if x.opcode != "minimum" or uniform_value(x.operands[1]) != 0:
-        return False
-    return x.operands[0].opcode == "convert" and x.operands[0].operands[0].dtype is PRED
-
-
 def _table_read_by(x: Instruction) -> Instruction | None:
     """A lookup with a mask ends at the mask, so that the two can be fused."""
     is_bare = x.opcode == "gather" and not unpatched_places(x)
     gather = x if is_bare else masked_gather(x)
     return gather.operands[0] if gather is not None and x.shape.size else None
-
-
-def _zero_from(x: Instruction) -> Instruction:
-    """Always 0, but XLA cannot know that without `x`."""
-    first = build.reshape(build.crop(x, [0] * x.rank, [1] * x.rank), ())
-    return build.minimum(build.convert(first.ne(0), S32), 0)
