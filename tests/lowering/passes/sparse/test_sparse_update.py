@@ -84,7 +84,7 @@ def test_plain_sgd_builds_no_dense_gradient(device, name, options):
     [
         ({"momentum": 0.9}, "momentum"),
         ({"weight_decay": 0.5}, "weight decay"),
-        ({"keep_gradient": True, "batches": 2}, "zero_grad"),
+        ({"keep_gradient": True, "batches": 2}, "past the sync"),
         ({"optimizer": torch.optim.Adam}, "as in Adam"),
     ],
 )

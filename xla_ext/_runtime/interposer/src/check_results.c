@@ -34,34 +34,10 @@ void results_start(Launch* launch, PJRT_Buffer** const* outputs) {
   pthread_mutex_unlock(&launch->requesting);  // which launch_open took
 }
 
-// A CPU's buffer is read where it is, which spares waking another thread for a copy.
-static bool is_on_host(PJRT_Buffer* buffer) {
-  PJRT_Buffer_IsOnCpu_Args query = ARGS(PJRT_Buffer_IsOnCpu, .buffer = buffer);
-  if (real.PJRT_Buffer_IsOnCpu && real.PJRT_Buffer_OpaqueDeviceMemoryDataPointer) {
-    discard(real.PJRT_Buffer_IsOnCpu(&query));
-  }
-  return query.is_on_cpu;
-}
-
-static bool read_in_place(const Launch* launch, size_t device) {
-  PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args place =
-      ARGS(PJRT_Buffer_OpaqueDeviceMemoryDataPointer, .buffer = launch->statuses[device].buffer);
-  discard(real.PJRT_Buffer_OpaqueDeviceMemoryDataPointer(&place));
-  size_t size = launch->manifest->counts.status_size * sizeof(int32_t);
-  if (place.device_memory_ptr) memcpy(words_of(launch, device), place.device_memory_ptr, size);
-  return place.device_memory_ptr;
-}
-
 void results_request(Launch* launch) {
   pthread_mutex_lock(&launch->requesting);
   for (size_t device = 0; !launch->is_requested && device < launch->status_count; device++) {
     Status* status = &launch->statuses[device];
-    if ((status->is_on_host = is_on_host(status->buffer))) {
-      PJRT_Buffer_ReadyEvent_Args ready = ARGS(PJRT_Buffer_ReadyEvent, .buffer = status->buffer);
-      discard(real.PJRT_Buffer_ReadyEvent(&ready));
-      status->copied = ready.event;
-      continue;
-    }
     PJRT_Buffer_ToHostBuffer_Args copy =
         ARGS(PJRT_Buffer_ToHostBuffer, .src = status->buffer, .dst = words_of(launch, device),
              .dst_size = launch->manifest->counts.status_size * sizeof(int32_t));
@@ -122,9 +98,8 @@ bool results_learn(Launch* launch, Patience patience) {
   if (!launch->is_known) {
     bool is_lost = false;
     for (size_t device = 0; device < launch->status_count; device++) {
-      Status status = launch->statuses[device];
-      is_lost |= !succeeds(status.copied) || (status.is_on_host && !read_in_place(launch, device));
-      destroy_buffer(status.buffer);
+      is_lost |= !succeeds(launch->statuses[device].copied);
+      destroy_buffer(launch->statuses[device].buffer);
     }
     if (launch->exchange) succeeds(launch->computed);  // then its partners have been launched
     if (is_lost) {

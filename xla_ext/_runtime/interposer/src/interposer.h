@@ -196,8 +196,7 @@ typedef struct {
 
 typedef struct {
   PJRT_Buffer* buffer;
-  bool is_on_host;
-  PJRT_Event* copied;  // or, if it is on the host, computed
+  PJRT_Event* copied;
 } Status;
 
 struct Launch {
