@@ -73,7 +73,8 @@ sanitize: $(INSTALLED)
 	cd $(SANITIZED) && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/pytest -n 2 -k 'not memory_stays_flat and not random_programs' \
-		tests/xla_ext/runtime/test_buffers.py $(addprefix $(TORCH_TESTS)/test_,exact_or_refused.py hardening.py)
+		tests/xla_ext/runtime/test_buffers.py tests/lowering/passes/sparse/test_stored_rows.py \
+		$(TORCH_TESTS)/failures/test_reads.py $(addprefix $(TORCH_TESTS)/test_,exact_or_refused.py hardening.py)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -68,6 +68,10 @@ class Transformer(Workload):
         return f"{self.name} dropout={self.dropout}"
 
     @property
+    def peers(self) -> tuple[str, ...]:
+        return "xla-ext", "stock", "stock+plugin", "torch"
+
+    @property
     def tolerance(self) -> float:
         return 0.02  # enough for another dropout mask
 
@@ -184,7 +188,7 @@ def workloads(quick: bool) -> list[Workload]:
         DenseGradient(*large, "bfloat16"),
         *map(IndexOp, INDEX_OPS),
         *(IndexOp(name, 16_384) for name in ("index", "index_select")),
-        *(Transformer(name, dropout) for name in ("llama", "gpt2") for dropout in (0.0, 0.1)),
+        *(Transformer(*model) for model in (("llama", 0.0), ("gpt2", 0.1))),  # their defaults
         *map(IdColumn, [19, 31, 63]),
         *map(Float64Op, FLOAT64_OPS),
         Upload(10_000_000),
