@@ -9,6 +9,7 @@ import math
 from typing import Any
 
 import torch
+import torch_xla
 from torch import Tensor
 from torch.optim import SparseAdam
 from torch.utils.weak import WeakIdKeyDictionary
@@ -78,6 +79,8 @@ def _update(table: Tensor, grad: Tensor, state: dict[str, Any], group: dict[str,
     state["step"] += 1
     arrays = table, state["exp_avg"], state["exp_avg_sq"]
     lookups, _lookups[table] = _lookups.get(table, _Lookups()), _Lookups()
+    if torch_xla.runtime.world_size() > 1:  # the gradient may hold other devices' lookups too
+        lookups = _Lookups()
     ids = [x.reshape(-1).to(lookups.ids[0].dtype) for x in lookups.ids]
     if lookups.are_all:
         # An id that repeats has the same row written each time.

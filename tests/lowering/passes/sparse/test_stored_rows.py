@@ -124,6 +124,26 @@ def test_sparse_true_still_works_under_a_dense_optimizer():
     assert_same(train("xla", adam, sparse=True), train("cpu", adam))
 
 
+def test_sparse_adam_moves_the_rows_that_any_replica_looked_up():
+    script = """
+        import os, torch, torch_xla, xla_ext
+        import torch_xla.core.xla_model as xm
+
+        def main(index):
+            weight = torch.zeros(4, 1).to(torch_xla.device())
+            table = torch.nn.Embedding.from_pretrained(weight, freeze=False, sparse=True)
+            optimizer = torch.optim.SparseAdam(table.parameters(), lr=1.0)
+            table(torch.tensor([index]).to(weight.device)).sum().backward()
+            xm.optimizer_step(optimizer, barrier=True)
+            os.write(1, f"{table.weight.cpu().round().int().flatten().tolist()}\\n".encode())
+
+        if __name__ == "__main__":
+            torch_xla.launch(main)
+    """
+    result = support.run_script(script, XLA_EXT_DOWNCAST=1, CPU_NUM_DEVICES=2)
+    assert support.output_of(result).splitlines() == ["[-1, -1, 0, 0]"] * 2
+
+
 def stored_gradient(device, factor=1.0):
     weight = torch.zeros(ROWS, WIDTH).to(device).requires_grad_()
     F.embedding(batch(0).to(device), weight).backward(ramp(12, WIDTH).to(device))
