@@ -43,3 +43,9 @@ def joined(first: Any, second: Any) -> Any:
         return np.where(second == 0, first, first.astype(wide) + second)
     with np.errstate(all="ignore"):
         return first.astype(wide) + (second.astype(wide) << 32)
+
+
+def dense(row_count: int, rows: Any, ids: Any, other_row: Any) -> Any:
+    whole = other_row.repeat(row_count, axis=0)
+    whole[ids[ids >= 0]] = rows[ids >= 0]
+    return whole

@@ -136,6 +136,7 @@ def _write(folder: Path, traced: _Traced, contender: str) -> None:
         arguments = words.split(arguments, module.extras.split_arguments)
         np.save(folder / "is_failure.npy", [check.output is None for check in module.extras.checks])
         np.save(folder / "split_outputs.npy", np.array(module.extras.split_outputs, int))
+        np.save(folder / "row_outputs.npy", np.array(module.extras.row_outputs, int))
     (folder / "program.vhlo").write_bytes(artifact)
     (folder / "program.mlir").write_text(stablehlo.as_text(artifact))
     np.savez(folder / "arguments.npz", *arguments)

@@ -62,12 +62,18 @@ def _verdict_on_values(folder: Path, compiler: Compiler, work: Path) -> Verdict:
 
 
 def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
-    split = np.load(path) if (path := folder / "split_outputs.npy").exists() else []
-    extras = results[len(expected) or 1 :]
-    for number, second in zip(split, extras, strict=False):
-        results[number] = words.joined(results[number], second)
+    split, in_rows = (
+        np.load(path) if path.exists() else []
+        for path in (folder / "split_outputs.npy", folder / "row_outputs.npy")
+    )
+    extras = iter(results[len(expected) or 1 :])
+    for number in split:
+        results[number] = words.joined(results[number], next(extras))
+    for number in in_rows:
+        count = len(expected[number])
+        results[number] = words.dense(count, results[number], next(extras), next(extras))
     has_raised = False
-    for checks in extras[len(split) :]:
+    for checks in extras:
         is_failure = np.load(folder / "is_failure.npy")
         has_raised = ((checks.ravel()[: is_failure.size] == FAILED) & is_failure).any()
     if not expected:
