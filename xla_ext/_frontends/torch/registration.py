@@ -31,6 +31,11 @@ def device_type() -> str:
 
 def install(settings: Settings) -> None:
     if (expected := checked_configuration(settings, device_type())).needs_interposer:
+        if private_api.has_device_started():
+            raise RuntimeError(
+                "xla_ext was imported after the XLA device had started, too late to rewrite its "
+                "programs and buffers. Import xla_ext before the first use of the device."
+            )
         _prepare(expected)
         plugins.use_dynamic_plugins()
     if private_api.has_device_started():
@@ -53,12 +58,10 @@ def install(settings: Settings) -> None:
 
 
 def _prepare(configuration: Configuration) -> None:
-    """Runs at the import, for a clear error, and again for the device that does start."""
-    if private_api.has_device_started():
-        raise RuntimeError(
-            "xla_ext was imported after the XLA device had started, too late to rewrite its "
-            "programs and buffers. Import xla_ext before the first use of the device."
-        )
+    """Runs at the import, for a clear error, and again for the device that does start.
+
+    It must not ask whether the device has started: torch_xla 2.8 would wait for that very start.
+    """
     if configuration.downcast and (problem := environment.stock_flag_problem()):
         raise SettingError(problem)
     library.library_path()
