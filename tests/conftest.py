@@ -29,6 +29,8 @@ def started_backends():
     flags, os.environ["XLA_FLAGS"] = os.environ["XLA_FLAGS"], support.codegen_flags()
     import jax
 
+    if not hasattr(jax, "enable_x64"):  # as under `make stacks`
+        jax.enable_x64 = jax.experimental.enable_x64
     jax.jit(lambda x: x + 1)(1)
     os.environ["XLA_FLAGS"] = flags
     support.start_device()

@@ -48,7 +48,9 @@ def run_in_torch(
 
 
 def run_in_jax(case: Case) -> list[Tensor]:
-    with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64():
+    # It has that name from JAX 0.8 on.
+    enable_x64 = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
+    with jax.default_device(jax.devices("cpu")[0]), enable_x64():
         floats = [jnp.asarray(x.double().numpy()) for x in inputs_of(case)]
         indices = [jnp.asarray(index, jnp.int64) for index in case.indices]
         if floats:

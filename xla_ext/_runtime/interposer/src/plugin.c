@@ -74,6 +74,14 @@ static const char* missing_entry(void) {
   return NULL;
 }
 
+// torch_xla 2.8 leaves the last field out of this struct's size, which a later plugin refuses.
+static PJRT_Error* plugin_attributes(PJRT_Plugin_Attributes_Args* args) {
+  if (args->struct_size == offsetof(PJRT_Plugin_Attributes_Args, num_attributes)) {
+    args->struct_size += sizeof args->num_attributes;
+  }
+  return real.PJRT_Plugin_Attributes(args);
+}
+
 static void interpose(void) {
 #define WRAP(entry, wrapper) \
   if (real.entry) ours.entry = wrapper
@@ -98,6 +106,7 @@ static void interpose(void) {
   WRAP(PJRT_Executable_OutputMemoryKinds, executable_output_memory_kinds);
   WRAP(PJRT_Executable_Serialize, executable_serialize);
   WRAP(PJRT_Executable_DeserializeAndLoad, executable_deserialize);
+  WRAP(PJRT_Plugin_Attributes, plugin_attributes);
   WRAP(PJRT_Buffer_Destroy, buffer_destroy);
   WRAP(PJRT_Buffer_ElementType, buffer_element_type);
   WRAP(PJRT_Buffer_Dimensions, buffer_dimensions);
