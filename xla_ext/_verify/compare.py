@@ -48,9 +48,8 @@ def run_in_torch(
 
 
 def run_in_jax(case: Case) -> list[Tensor]:
-    # It has that name from JAX 0.8 on.
-    enable_x64 = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
-    with jax.default_device(jax.devices("cpu")[0]), enable_x64():
+    config: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # before JAX 0.8
+    with jax.default_device(jax.devices("cpu")[0]), config.enable_x64():
         floats = [jnp.asarray(x.double().numpy()) for x in inputs_of(case)]
         indices = [jnp.asarray(index, jnp.int64) for index in case.indices]
         if floats:
