@@ -47,8 +47,8 @@ torch-2.8: PACKAGES := 'torch==2.8.*' 'torch_xla==2.8.*' 'jax==0.10.*'
 jaxlib-0.7.1: PACKAGES := 'torch==2.9.*' 'torch_xla==2.9.*' jax==0.7.1 jaxlib==0.7.1
 $(STACKS): $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
-	$(BIN)/uv pip install --quiet --python build/$@ $(PACKAGES) numpy protobuf tqdm xla-cpu-pjrt \
-		hypothesis pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/$@ $(PACKAGES) \
+		numpy protobuf tqdm xla-cpu-pjrt hypothesis pytest pytest-xdist
 	$(BIN)/uv pip install --quiet --python build/$@ --no-deps --editable .
 	XLA_EXT_DOWNCAST=1 build/$@/bin/xla-ext doctor
 	XLA_STABLEHLO_COMPILE=1 build/$@/bin/xla-ext verify --backend tenstorrent

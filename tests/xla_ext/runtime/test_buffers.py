@@ -78,6 +78,8 @@ def test_dlpack_refuses_a_64_bit_tensor(device):
 
     with pytest.raises(RuntimeError, match=r"stored in 32 bits.*cast it"):
         dlpack.to_dlpack(torch.tensor([1, 2]).to(device))
+    if torch_xla.__version__.startswith("2.8."):
+        pytest.skip("torch_xla 2.8 aborts if a plugin refuses an import")
     with pytest.raises(RuntimeError, match=r"stored in 32 bits.*cast it"):
         dlpack.from_dlpack(torch.arange(64))
 

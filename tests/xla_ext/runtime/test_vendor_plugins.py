@@ -46,7 +46,7 @@ const PJRT_Api* GetPjrtApi(void) {
 """
 SCRIPT = """
     import ctypes, json, os, torch, torch_xla
-    del torch_xla._XLAC._xla_get_platform_version  # as in Tenstorrent's build
+    vars(torch_xla._XLAC).pop("_xla_get_platform_version", None)  # as in Tenstorrent's build
     torch.__version__ = type(torch.__version__)("2.11.0+cpu")
     import xla_ext
     from xla_ext._runtime.interposer import library

@@ -88,6 +88,16 @@ def around_loop_tracing(context: Callable[[], Any]) -> None:
     fori_loop._xla_while_loop_wrapper = trace_inside
 
 
+def before_dlpack(check: Callable[[Any], None]) -> None:
+    stock = _XLAC._to_dlpack
+
+    def to_dlpack(tensor: Any) -> Any:
+        check(tensor)
+        return stock(tensor)
+
+    _XLAC._to_dlpack = to_dlpack
+
+
 def around_syncs(wrapper: Callable[[Callable[[], None], bool, bool], None]) -> None:
     """Calls `wrapper(stock, waits, may_raise)` for each sync, which torch.compile's may not."""
     stock = _XLAC._xla_step_marker

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from xla_ext._runtime import notices
@@ -19,6 +19,7 @@ class Reader(NamedTuple):
     device: int
     is_saving: bool = False  # so that an error could cost a file
     is_past_refusing: bool = False  # and the caller raises afterwards
+    postpone: Callable[[str], None] | None = None  # takes the error, if the read must not fail
 
 
 @dataclasses.dataclass(eq=False)

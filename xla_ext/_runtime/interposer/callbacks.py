@@ -129,7 +129,11 @@ class _Listener:
 
     def _read(self, facts: bytes, *_: bytes) -> Answer:
         numbers, is_integer = launches.read_facts(facts)
-        objection = LEDGER.objection(numbers, is_integer, self.frontend.current_reader())
+        reader = self.frontend.current_reader()
+        objection = LEDGER.objection(numbers, is_integer, reader)
+        if objection and reader.postpone:
+            reader.postpone(objection)
+            return _CONSENT
         return Answer(error=objection.encode(errors="replace")) if objection else _CONSENT
 
     def _dump(self, before: bytes) -> Dump:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from xla_ext._frontends.torch import private_api
-from xla_ext._frontends.torch.failures import jobs, syncs
+from xla_ext._frontends.torch.failures import jobs, older_reads, syncs
 from xla_ext._runtime.failures.ledger import Reader
 
 # Pickling a tensor, xm.save, and distributed checkpoints.
@@ -28,7 +28,8 @@ def current_reader() -> Reader:
     """It is asked only for a spoiled tensor, so the savers need not be wrapped."""
     codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
     is_saving = any(_SAVERS.search(f"{code.co_filename}:{code.co_name}") for code in codes)
-    return Reader(syncs.current_device(), is_saving, _is_past_refusing.get())
+    postpone = older_reads.postpone if older_reads.ARE_NEEDED else None
+    return Reader(syncs.current_device(), is_saving, _is_past_refusing.get(), postpone)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch_xla
 
 from xla_ext._frontends.torch import private_api
+from xla_ext._frontends.torch.failures import older_reads
 from xla_ext._runtime.failures import calls
 from xla_ext._runtime.failures.ledger import LEDGER
 from xla_ext._runtime.interposer import launches
@@ -51,6 +52,7 @@ def _sync(stock: Callable[[], None], waits: bool, may_raise: bool) -> None:
     stock()
     calls.enter_step(queue.end_sync(private_api.programs_scheduled() != scheduled))
     if may_raise:
+        older_reads.raise_postponed()
         if waits:
             queue.wait()
         LEDGER.raise_pending(device)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 from lowering.ops import arithmetic
 from xla_ext._frontends.torch.kernels.emit import emit
@@ -39,4 +40,11 @@ def install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) 
         library.impl(name, functools.partial(wrapper, stand_in), "XLA")
     else:
         stock = functools.partial(overload(name)._op_dk, torch.DispatchKey.AutogradOther)
-        library.impl(name, functools.partial(wrapper, stock), "AutogradXLA")
+        library.impl(name, functools.partial(_unless_traced, wrapper, stock), "AutogradXLA")
+
+
+def _unless_traced(wrapper: Kernel, stock: Kernel, *args: Any, **kwargs: Any) -> Any:
+    """torch.compile's fake tensors come by here too. The graph then runs on real ones."""
+    if any(isinstance(x, Tensor) and is_fake(x) for x in args):
+        return stock(*args, **kwargs)
+    return wrapper(stock, *args, **kwargs)
