@@ -61,15 +61,15 @@ def _verdict_on_values(folder: Path, compiler: Compiler, work: Path) -> Verdict:
     return _compared(results, expected, folder)
 
 
+def _numbers(path: Path) -> list[int]:
+    return [*np.load(path)] if path.exists() else []
+
+
 def _compared(results: list[Any], expected: list[Any], folder: Path) -> Verdict:
-    split, in_rows = (
-        np.load(path) if path.exists() else []
-        for path in (folder / "split_outputs.npy", folder / "row_outputs.npy")
-    )
     extras = iter(results[len(expected) or 1 :])
-    for number in split:
+    for number in _numbers(folder / "split_outputs.npy"):
         results[number] = words.joined(results[number], next(extras))
-    for number in in_rows:
+    for number in _numbers(folder / "row_outputs.npy"):
         count = len(expected[number])
         results[number] = words.dense(count, results[number], next(extras), next(extras))
     has_raised = False

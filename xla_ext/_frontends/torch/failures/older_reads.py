@@ -24,9 +24,14 @@ def install(downcast: bool) -> None:
     if ARE_NEEDED:
         for name in _READS.split():
             setattr(torch.Tensor, name, _raising(getattr(torch.Tensor, name)))
-        atexit.register(lambda: _postponed and launches.fail_at_exit())
+        atexit.register(_fail_if_unraised)
         if downcast:
             private_api.before_dlpack(_refuse_64_bits)
+
+
+def _fail_if_unraised() -> None:
+    if _postponed:
+        launches.fail_at_exit()
 
 
 def _refuse_64_bits(tensor: torch.Tensor) -> None:
