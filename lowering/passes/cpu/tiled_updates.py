@@ -4,7 +4,7 @@ Each row then comes from memory once. No id repeats, so no tile reads what anoth
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from lowering.hlo import build, marks
 from lowering.hlo.graph import Computation, Instruction, post_order
@@ -31,16 +31,16 @@ def run(module: Module, context: Context) -> Module:
     return dataclasses.replace(module, entry=entry)
 
 
-def _groups(entry: Computation) -> Iterator[_Group]:
+def _groups(entry: Computation) -> Iterable[_Group]:
     """The writes to the same rows of stored tables of one shape."""
     groups: dict[tuple[object, ...], _Group] = {}
     for x in entry.instructions:
-        updates = rows_written_by(x)
-        if not updates or not marks.mark_of(x, marks.DISTINCT) or not is_worth_tiles(x, updates):
+        if x.opcode != "scatter" or x.operands[0].opcode != "parameter":
             continue
-        if x.operands[0].opcode == "parameter":
+        updates = rows_written_by(x) if marks.mark_of(x, marks.DISTINCT) else None
+        if updates and is_worth_tiles(x, updates):
             groups.setdefault((without_waiting(updates.ids), x.dims), {})[x] = updates
-    return iter(groups.values())
+    return groups.values()
 
 
 def _in_one_loop(group: _Group) -> dict[Instruction, Instruction] | None:

@@ -148,9 +148,10 @@ def _variant(
         if context.is_on(rehearse.RULE):
             rehearse.check_stablehlo(code, context)
     split_outputs, accepted = module.extras.split_outputs, context.argument_ranges
-    has_rows = module.extras.row_outputs or stored_rows.least_elements_for_a_variant(context)
+    least_in_rows = stored_rows.least_elements_for_a_variant(context)
+    has_rows = module.extras.row_outputs or least_in_rows
     kept = job if accepted or has_rows or (job.mode.is_spmd and split_outputs) else None
     signature = host_program_shape(original).SerializeToString()
     private = pickle.dumps(_Recipe(signature, module.extras, kept, accepted, count))
-    manifest = write_manifest(context, module, private, job.code_format == "mlir")
+    manifest = write_manifest(context, module, private, job.code_format == "mlir", least_in_rows)
     return Variant(code, job.options, manifest, hlo, context.events, context.losses)

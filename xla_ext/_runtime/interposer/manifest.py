@@ -14,7 +14,6 @@ from lowering.hlo.intervals import Range
 from lowering.hlo.module import Extras, Module
 from lowering.hlo.signature import argument_leaves
 from lowering.passes.context import Context
-from lowering.passes.sparse import stored_rows
 
 PJRT_BUFFER_TYPES = {S64: 5, U64: 9, F64: 12, BF16: 13, C128: 15}
 
@@ -29,7 +28,9 @@ def as_span(values: Range) -> tuple[int, int]:
     return min(max(values.low, S64.min), S64.max), min(values.high, S64.max)
 
 
-def write_manifest(context: Context, rewritten: Module, private: bytes, is_mlir: bool) -> bytes:
+def write_manifest(
+    context: Context, rewritten: Module, private: bytes, is_mlir: bool, least_in_rows: int | None
+) -> bytes:
     extras, original = rewritten.extras, context.original.entry
     leaves = argument_leaves(original)
     accepted = [
@@ -60,7 +61,7 @@ def write_manifest(context: Context, rewritten: Module, private: bytes, is_mlir:
         n for number in extras.row_arguments for n in (number, context.row_counts[number])
     ]
     counts = _COUNTS.pack(
-        stored_rows.least_elements_for_a_variant(context) or 2**64 - 1,
+        least_in_rows or 2**64 - 1,
         len(extras.row_arguments),
         is_mlir,
         *map(len, (accepted, extras.split_arguments, expected, actual, extras.checks)),
