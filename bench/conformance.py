@@ -1,7 +1,7 @@
 """Sweeps PyTorch's `op_db` on stock torch_xla, on stock with XLA_USE_32BIT_LONG, and on xla-ext.
 
 A case is one op and one dtype. It is right if its samples agree with PyTorch on the CPU; for
-a random op, in shape and dtype.
+a random op, in shape and dtype. It stays on the device if no op falls back to the CPU.
 Exits with 1 if xla-ext fails a case that stock gets right, other than by an honest refusal.
 """
 
@@ -18,7 +18,7 @@ import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -44,6 +44,16 @@ class Outcome(enum.StrEnum):
     RAISED = "raised"
     DIED = "killed the process"
     SKIPPED = "no CPU result"
+
+
+class Result(NamedTuple):
+    outcome: Outcome
+    detail: str = ""
+    fallbacks: tuple[str, ...] = ()
+
+    @property
+    def is_right(self) -> bool:
+        return self.outcome in (Outcome.CLEAN, Outcome.WIDE)
 
 
 class _RandomnessWatch(TorchDispatchMode):
@@ -124,25 +134,31 @@ def is_random(case: Case, sample_count: int = 1) -> bool | None:
     return watch.saw_randomness if results else None
 
 
-def run_case(case: Case, sample_count: int, dump: Path) -> tuple[Outcome, str]:
+def run_case(case: Case, sample_count: int, dump: Path) -> Result:
+    from torch_xla.debug import metrics
+
     if (draws := is_random(case, sample_count)) is None:
-        return Outcome.SKIPPED, ""
+        return Result(Outcome.SKIPPED)
     samples = samples_of(case, sample_count)
     expected = [call(case, sample, "cpu") for sample in samples]
     xla_dump.take_programs(dump)
+    metrics.clear_counters()
     try:
         actual = [
             tree_map_only(torch.Tensor, torch.Tensor.cpu, call(case, sample, "xla"))
             for sample in samples
         ]
     except Exception as error:
-        return Outcome.RAISED, str(error)
+        return Result(Outcome.RAISED, str(error))
     if draws:
         actual, expected = tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))
     if not all(map(_agree, actual, expected)):
-        return Outcome.WRONG, ""
+        return Result(Outcome.WRONG)
     wide = xla_dump.wide_instructions(*xla_dump.take_programs(dump))
-    return (Outcome.WIDE, wide[0]) if wide else (Outcome.CLEAN, "")
+    # Reading a value, as .item() does, is counted among them but computes nothing.
+    counted = set(metrics.counter_names()) - {"aten::_local_scalar_dense"}
+    fallbacks = tuple(sorted(name for name in counted if name.startswith("aten::")))
+    return Result(Outcome.WIDE if wide else Outcome.CLEAN, "".join(wide[:1]), fallbacks)
 
 
 def _start(contender: str, dump: Path) -> None:
@@ -155,7 +171,7 @@ def _start(contender: str, dump: Path) -> None:
     torch_xla.device()
 
 
-def sweep(contender: str, cases: Iterable[Case], samples: int) -> dict[Case, tuple[Outcome, str]]:
+def sweep(contender: str, cases: Iterable[Case], samples: int) -> dict[Case, Result]:
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         setup = functools.partial(_start, contender, Path(folder))
@@ -164,19 +180,21 @@ def sweep(contender: str, cases: Iterable[Case], samples: int) -> dict[Case, tup
                 try:
                     results[case] = worker.run(run_case, case, samples, Path(folder))
                 except Died as death:
-                    results[case] = Outcome.DIED, str(death)
+                    results[case] = Result(Outcome.DIED, str(death))
     return results
 
 
-def _print_table(results: dict[str, dict[Case, tuple[Outcome, str]]], cases: list[Case]) -> None:
+def _print_table(results: dict[str, dict[Case, Result]], cases: list[Case]) -> None:
     counts = {
-        name: collections.Counter(outcomes[case][0] for case in cases)
+        name: collections.Counter(outcomes[case].outcome for case in cases)
         for name, outcomes in results.items()
     }
     print(f"{'':26}" + "".join(f"{name:>12}" for name in counts))
     for outcome in Outcome:
         if any(count[outcome] for count in counts.values()):
             print(f"{outcome:26}" + "".join(f"{count[outcome]:12}" for count in counts.values()))
+    stay = (sum(r[c].is_right and not r[c].fallbacks for c in cases) for r in results.values())
+    print(f"{'right, with no fallback':26}" + "".join(f"{count:12}" for count in stay))
 
 
 def main() -> int:
@@ -195,14 +213,13 @@ def main() -> int:
         rows = {n: {" ".join(c): o for c, o in outcomes.items()} for n, outcomes in results.items()}
         options.json.write_text(json.dumps(rows, indent=1))
 
-    stock_right = [c for c in cases if results["stock"][c][0] in (Outcome.CLEAN, Outcome.WIDE)]
+    stock_right = [c for c in cases if results["stock"][c].is_right]
     for title, chosen in (("All", cases), ("Those that stock gets right", stock_right)):
         print(f"\n{title}: {len(chosen)} cases")
         _print_table(results, chosen)
-    lost = {
-        c: results["xla-ext"][c] for c in stock_right if results["xla-ext"][c][0] != Outcome.CLEAN
-    }
-    for case, (outcome, detail) in lost.items():
+    ours = results["xla-ext"]
+    lost = {case: ours[case] for case in stock_right if ours[case].outcome is not Outcome.CLEAN}
+    for case, (outcome, detail, _) in lost.items():
         print(f"{' '.join(case)}: {outcome} {detail[:160]}")
     return int(bool(lost))
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.dlrm import Dlrm
+from bench.fallback_ops import FALLBACK_OPS, FallbackOp
 from bench.table_steps import LOOPS, DenseGradient, TableStep
 from bench.workload import LOOKUPS, Prepared, Workload, random_ids, uniform
 
@@ -187,6 +188,7 @@ def workloads(quick: bool) -> list[Workload]:
         *(DenseGradient(*table) for table in (bert, (2, 768), large)),
         DenseGradient(*large, "bfloat16"),
         *map(IndexOp, INDEX_OPS),
+        *map(FallbackOp, FALLBACK_OPS),
         *(IndexOp(name, 16_384) for name in ("index", "index_select")),
         *(Transformer(*model) for model in (("llama", 0.0), ("gpt2", 0.1))),  # their defaults
         *map(IdColumn, [19, 31, 63]),

@@ -5,6 +5,10 @@ from lowering.hlo.graph import Instruction
 # On a mask that is true where indices are in range; the value is the error's text. The indices are
 # the left side of its first comparison.
 IN_RANGE = "xla_ext_in_range"
+# The same for any other condition on an op's data; the value is the error's first sentence.
+REQUIRED = "xla_ext_required"
+# On a cast of float64 to its bits, where the user gets all of those.
+EVERY_BIT = "xla_ext_every_bit"
 # On the gather or scatter at the heart of an op that profiles name; the value is that name.
 OP = "xla_ext_op"
 # On the select that puts another place for an index out of range, where nothing is kept or changed.
@@ -13,6 +17,11 @@ PATCHED = "xla_ext_patched"
 DISTINCT = "xla_ext_distinct"
 # On a loop that ends within this many trips, and whose result further trips would not change.
 MOST_TRIPS = "xla_ext_most_trips"
+
+
+def problem_of(x: Instruction) -> str | None:
+    """What it means if the mask `x` is false anywhere, if a lowering has said so."""
+    return mark_of(x, IN_RANGE) or mark_of(x, REQUIRED)
 
 
 def marked(x: Instruction, key: str, value: str = "true") -> Instruction:

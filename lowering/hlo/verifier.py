@@ -23,6 +23,7 @@ _ON_BITS = ("and", "or", "xor", "shift-left", "shift-right-arithmetic", "shift-r
 _ON_FLOATS = ("ceil", "cosine", "exponential", "floor", "log", "rsqrt", "sine", "sqrt", "tanh")
 _MAY_CARRY: dict[str, Callable[[Instruction], bool]] = {
     marks.IN_RANGE: lambda x: x.dtype is PRED,
+    marks.REQUIRED: lambda x: x.dtype is PRED,
     marks.OP: lambda x: x.opcode in ("gather", "scatter"),
     marks.PATCHED: lambda x: x.dtype.is_integer,
     marks.DISTINCT: lambda x: x.opcode == "scatter",

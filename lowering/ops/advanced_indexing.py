@@ -1,6 +1,6 @@
 """`x[i]` and `x[i] = v`, with any mix of index tensors and masks.
 
-How many elements a mask selects is data, so the caller reads that count and passes it in.
+How many elements a mask selects is data, so the caller passes that count in.
 """
 
 import functools
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lowering.hlo import build, indexing
-from lowering.hlo.dtypes import PRED, S32, DType
-from lowering.hlo.graph import Instruction, full
-from lowering.ops import checked_indexing
+from lowering.hlo.dtypes import PRED, DType
+from lowering.hlo.graph import Instruction
+from lowering.ops import checked_indexing, masks
 from lowering.ops.arguments import broadcast_dims, require, require_index, require_same_dtype
 from lowering.ops.checked_indexing import Positions
 
@@ -21,10 +21,6 @@ class _Selection(NamedTuple):
     axes: list[int]
     positions: list[Positions]
     at: int  # where the indices' dimensions go: in place if they are adjacent, else first
-
-
-def count_true(mask: Instruction) -> Instruction:
-    return build.reduce(build.convert(build.convert(mask, PRED), S32), "add")
 
 
 def index(
@@ -53,7 +49,9 @@ def masked_put(
 ) -> Instruction:
     """`index_put` with one mask, and the same values for all that it selects: it needs no count."""
     ((axis, mask),) = _placed("index_put", x, indices)
-    updates = build.expand(_spread(x, values, x.dims[axis + mask.rank :]), x.dims)
+    before, after = x.dims[:axis], x.dims[axis + mask.rank :]
+    once = _spread(x, values, (*before, 1, *after))
+    updates = build.expand(build.reshape(once, (*before, *[1] * mask.rank, *after)), x.dims)
     if accumulate:
         updates = x.elementwise(checked_indexing.opcode_for("add", x.dtype), updates)
     where = build.broadcast(build.convert(mask, PRED), x.dims, range(axis, axis + mask.rank))
@@ -105,7 +103,7 @@ def _select(
     remaining_counts = iter(counts)
     for axis, item in _placed(op, x, indices):
         if item.dtype in _MASK_TYPES:
-            found.update(enumerate(_true_places(item, next(remaining_counts)), axis))
+            found.update(enumerate(masks.true_places(op, item, next(remaining_counts)), axis))
             continue
         require_index(op, item, IndexError)
         unit = f"slices along dimension {axis}"
@@ -116,17 +114,3 @@ def _select(
     axes = list(found)
     are_adjacent = axes[-1] - axes[0] == len(axes) - 1
     return _Selection(axes, positions, axes[0] if are_adjacent else 0)
-
-
-def _true_places(mask: Instruction, count: int) -> list[Positions]:
-    """`nonzero`, one vector for each of the mask's dimensions."""
-    flat = build.flatten(build.convert(mask, PRED))
-    slots = Positions(build.scan(build.convert(flat, S32), "add") - 1, flat)
-    rest = checked_indexing.scatter(
-        full((count,), 0, S32), [0], [slots], build.iota(flat.dims), "assign"
-    )
-    places = []
-    for size in mask.dims[:0:-1]:
-        places.append(Positions(rest % size))
-        rest = rest / size
-    return [Positions(rest), *places[::-1]]

@@ -38,6 +38,19 @@ def require_same_dtype(op: str, **tensors: Instruction) -> None:
     )
 
 
+def require_real(op: str, *tensors: Instruction) -> None:
+    for x in tensors:
+        require(not x.dtype.is_complex, f"{op} is not defined for {torch_name(x.dtype)} tensors")
+
+
+def require_float(op: str, name: str, x: Instruction) -> None:
+    require(
+        x.dtype.is_float,
+        f"{op}: {name} must be floating-point, but is {torch_name(x.dtype)}; convert it with "
+        ".float()",
+    )
+
+
 def require_rank(op: str, name: str, x: Instruction, *ranks: int) -> None:
     wanted = " or ".join(f"{rank}-D" for rank in ranks)
     require(x.rank in ranks, f"{op}: {name} must be {wanted}, but has shape {list(x.dims)}")
@@ -57,6 +70,10 @@ def axis_of(op: str, dim: int, x: Instruction) -> int:
 
 def at_least_1d(x: Instruction) -> Instruction:
     return x if x.rank else build.reshape(x, [1])
+
+
+def moved_last(x: Instruction, axis: int) -> Instruction:
+    return build.transpose(x, [*(other for other in range(x.rank) if other != axis), axis])
 
 
 def broadcast_dims(

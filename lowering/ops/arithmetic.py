@@ -1,8 +1,9 @@
-"""Integer division, shifts and sums that never pass through a float."""
+"""Integer division, shifts and common divisors that never pass through a float."""
 
 from lowering.hlo import build
-from lowering.hlo.graph import Instruction
-from lowering.ops.arguments import axis_of, broadcast_dims
+from lowering.hlo.dtypes import S32, U32, U64, DType
+from lowering.hlo.graph import Instruction, full
+from lowering.ops.arguments import broadcast_dims
 
 
 def integer_divide(a: Instruction, b: Instruction, rounding: str) -> Instruction:
@@ -28,8 +29,40 @@ def shift(a: Instruction, amount: Instruction | int, leftward: bool) -> Instruct
     return a << amount if leftward else a >> amount
 
 
-def running_sum(x: Instruction, dim: int) -> Instruction:
-    return build.scan(x, "add", axis_of("cumsum", dim, x))
+def gcd(a: Instruction, b: Instruction) -> Instruction:
+    """Stein's algorithm, which needs no division. Each trip takes a bit off one of the two."""
+    work = U64 if a.dtype.bits == 64 else U32
+
+    def step(trip: Instruction, x: Instruction, y: Instruction) -> list[Instruction]:
+        """`y` is odd throughout."""
+        is_odd, is_less = (x & 1).eq(1), x < y
+        difference = build.select(is_less, y - x, x - y)
+        return [
+            trip + 1,
+            build.select(is_odd, difference, x) >> 1,
+            build.select(is_odd & is_less, x, y),
+        ]
+
+    x, y = (_magnitude(operand, work) for operand in _broadcast("gcd", a, b))
+    either = x | y
+    twos = ((either & either.like(0) - either) - 1).elementwise("popcnt")
+    x, y = x >> twos, y >> twos
+    is_odd = (y & 1).eq(1)
+    start = [full((), 0, S32), build.select(is_odd, x, y), build.select(is_odd, y, x)]
+    *_, odd_part = build.while_loop(start, lambda trip, *_: trip < 2 * a.dtype.bits, step)
+    return build.convert(odd_part << twos, a.dtype)
+
+
+def lcm(a: Instruction, b: Instruction) -> Instruction:
+    a, b = _broadcast("lcm", a, b)
+    divisor = gcd(a, b)
+    product = a / build.select(divisor.eq(0), 1, divisor) * b
+    return product.elementwise("abs") if a.dtype.is_signed else product
+
+
+def _magnitude(x: Instruction, unsigned: DType) -> Instruction:
+    bits = build.convert(x, unsigned)
+    return build.select(x < 0, bits.like(0) - bits, bits) if x.dtype.is_signed else bits
 
 
 def _broadcast(op: str, a: Instruction, b: Instruction) -> tuple[Instruction, Instruction]:

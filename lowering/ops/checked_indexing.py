@@ -5,6 +5,7 @@ and a write is skipped, so forward and backward agree.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -74,6 +75,13 @@ def as_signed(index: Instruction) -> Instruction:
     return index if index.dtype.is_signed else build.convert(build.minimum(index, S32.max), S32)
 
 
+def clamped(counts: Instruction, least: int, greatest: int) -> Instruction:
+    """Integers of any type as s32, with a range that the passes can see."""
+    wide = counts if counts.dtype.bits >= 32 else build.convert(counts, S32)
+    limited = build.minimum(wide, greatest)
+    return build.convert(build.maximum(limited, least) if wide.dtype.is_signed else limited, S32)
+
+
 def gather(
     table: Instruction,
     axes: Sequence[int],
@@ -93,6 +101,15 @@ def gather(
         return result
     valid = functools.reduce(operator.and_, masks)
     return build.select(build.broadcast(valid, dims, range(at, at + len(batch))), result, 0)
+
+
+def gather_within_rows(table: Instruction, places: Instruction) -> Instruction:
+    """Along the last axis, at places that are in range. A vector serves for every row."""
+    flat = places
+    if table.rank > 1:
+        rows = build.reshape(build.iota([math.prod(table.dims[:-1])]), table.dims[:-1])
+        flat = places + build.broadcast(rows * table.dims[-1], places.dims, range(rows.rank))
+    return gather(build.flatten(table), [0], [Positions(flat)])
 
 
 def scatter(

@@ -2,8 +2,8 @@
 
 from lowering.hlo import build
 from lowering.hlo.dtypes import S32, DType
-from lowering.hlo.graph import Instruction, full
-from lowering.ops import checked_indexing
+from lowering.hlo.graph import Instruction
+from lowering.ops import checked_indexing, search
 from lowering.ops.arguments import require
 
 # Up to here, comparing with each candidate is cheaper than searching.
@@ -29,15 +29,6 @@ def _compare_all(elements: Instruction, candidates: Instruction) -> Instruction:
 
 
 def _search(elements: Instruction, candidates: Instruction) -> Instruction:
-    """Binary search for the last candidate that is not greater. NaNs sort last."""
     *_, ordered = build.sort([build.convert(candidates.ne(candidates), S32), candidates])
-    size = candidates.shape.size
-    place = full(elements.dims, 0, S32)
-    while size > 1:
-        probe = place + size // 2
-        is_not_past = (
-            checked_indexing.gather(ordered, [0], [checked_indexing.Positions(probe)]) <= elements
-        )
-        place = build.select(is_not_past, probe, place)
-        size -= size // 2
-    return checked_indexing.gather(ordered, [0], [checked_indexing.Positions(place)]).eq(elements)
+    last_not_greater = build.maximum(search.count_before(ordered, elements, right=True) - 1, 0)
+    return checked_indexing.gather_within_rows(ordered, last_not_greater).eq(elements)

@@ -26,6 +26,7 @@ class Action(enum.StrEnum):
     NOT_OPTIMISED = "not optimised"
     FELL_BACK = "fell back to the CPU"
     OVERFLOWED = "became infinite"
+    RECOMPILED = "recompiled"
 
 
 class Event(NamedTuple):

@@ -17,6 +17,7 @@ from xla_ext._cli import run, terminal, verdict
 from xla_ext._runtime import reports
 
 _FOLDER_VARIABLE = "_XLA_EXT_AUDIT"  # the startup hook looks for it too
+_EXPLAINED = (Action.CAST, Action.CHECKED, Action.NOT_OPTIMISED, Action.RECOMPILED)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -63,8 +64,12 @@ def _print_table(report: dict[str, Any]) -> None:
     places: dict[tuple[str, str], collections.Counter[str]] = {}
     for row in report["events"]:
         counts = places.setdefault((row["line"], row["op"]), collections.Counter())
-        is_explained = row["action"] in (Action.CAST, Action.CHECKED, Action.NOT_OPTIMISED)
-        what = f"{row['action']} ({row['detail']})" if is_explained else row["action"]
+        what = (
+            f"{row['action']} ({row['detail']})" if row["action"] in _EXPLAINED else row["action"]
+        )
+        if row["action"] == Action.RECOMPILED:  # one change of shape stands for all
+            kind = what.partition(" from ")[0]
+            what = next((earlier for earlier in counts if earlier.startswith(kind)), what)
         counts[what] += row["count"]
     print(f"\n{report['programs']} programs compiled. Counts are of HLO instructions, or of calls.")
     if not places:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lowering.passes.context import Action
 from lowering.passes.sparse import obstacles, sparse_update
+from xla_ext._runtime.recompiles import Cause
 
 _MOST_PLACES = 3
 _NEEDS_ACTION = {
@@ -21,6 +22,14 @@ _NEEDS_ACTION = {
         "Each call costs a sync and two copies, so move it out of the step or use other ops.",
     ),
 }
+# An optimizer's first step differs from the rest, and so may an epoch's last batch.
+_USUAL_RECOMPILES = 2
+_AGAINST_RECOMPILES = {
+    Cause.SHAPE: "Pad it to one size, or to a few.",
+    Cause.NUMBER: "Keep that number in a tensor on the device, and index with it.",
+    Cause.OPS: "Choose with torch.where, and call torch_xla.sync() at the same point of each step.",
+    Cause.RESULTS: "Drop the tensors that you no longer need before the sync.",
+}
 
 
 def lines(report: dict[str, Any]) -> Iterator[str]:
@@ -28,17 +37,27 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
     if not report["programs"] and not rows:
         yield "Verdict: no program reached the XLA device, so nothing was audited."
         return
-    found = {action: [x for x in rows if x["action"] == action] for action in _NEEDS_ACTION}
-    count = sum(map(bool, found.values()))
+    findings = [*_findings(rows)]
+    count = len(findings)
     needs = {0: "nothing needs", 1: "1 thing needs"}.get(count, f"{count} things need")
     yield f"Verdict: {needs} action."
-    for action, (what, advice) in _NEEDS_ACTION.items():
-        if found[action]:
-            yield f"- {what}, at {_places(found[action])}. {advice}"
+    for what, found, advice in findings:
+        yield f"- {what}, at {_places(found)}. {advice}"
     details = {row["detail"] for row in rows}
     for reason, advice in obstacles.ADVICE.items():
         if f"{sparse_update.RULE.name}: {reason}" in details:
             yield f"A whole embedding table is updated: {reason}. If it is large, {advice}."
+
+
+def _findings(rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[dict[str, Any]], str]]:
+    for action, (what, advice) in _NEEDS_ACTION.items():
+        if found := [row for row in rows if row["action"] == action]:
+            yield what, found, advice
+    recompiles = [row for row in rows if row["action"] == Action.RECOMPILED]
+    for cause, advice in _AGAINST_RECOMPILES.items():
+        found = [row for row in recompiles if row["detail"].startswith(cause)]
+        if (count := sum(row["count"] for row in found)) > _USUAL_RECOMPILES:
+            yield f"A step was compiled again {count} times because {cause}", found, advice
 
 
 def _places(rows: list[dict[str, Any]]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xla_ext._verify.cases import Case
+from xla_ext._verify.cases.case import Case
 
 INDEX_DTYPES = (torch.int32, torch.uint32, torch.int64)
 

@@ -1,5 +1,6 @@
 """Plain JAX definitions of the ops. Their gradients come from `jax.vjp`, never from a formula."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -142,3 +143,39 @@ def cross_entropy(logits: Array, *arguments: Any, **options: Any) -> Array:
 def grouped_mm(a: Array, b: Array, ends: Array) -> Array:
     groups = zip(jnp.split(a, ends[:-1].tolist()), b, strict=True)
     return jnp.vstack([rows @ matrix for rows, matrix in groups])
+
+
+def multi_margin_loss(x: Array, target: Array) -> Array:
+    is_target = jax.nn.one_hot(target, x.shape[1])
+    return (jax.nn.relu(1 - (x * is_target).sum(1, keepdims=True) + x) * (1 - is_target)).mean()
+
+
+def multilabel_margin_loss(x: Array, target: Array) -> Array:
+    listed = jnp.where(jnp.cumprod(target >= 0, axis=1), target, -1)
+    is_target = jax.nn.one_hot(listed, x.shape[1]).sum(1)
+    pairs = is_target[:, :, None] * (1 - is_target[:, None, :])
+    return (jax.nn.relu(1 - x[:, :, None] + x[:, None, :]) * pairs).sum(1).mean()
+
+
+def segment_reduce(x: Array, offsets: Array, how: str, initial: float | None = None) -> Array:
+    first = [] if initial is None else [jnp.full((1, *x.shape[1:]), initial)]
+    bounds = itertools.pairwise(offsets.tolist())
+    return jnp.stack([getattr(jnp.vstack([*first, x[a:b]]), how)(axis=0) for a, b in bounds])
+
+
+def _last_true(flags: Array) -> Array:
+    return flags.shape[-1] - 1 - flags[..., ::-1].argmax(-1)
+
+
+def places_of_running_maximum(rows: Array) -> Array:
+    has_it = rows[:, None, :] == jax.lax.cummax(rows, 1)[:, :, None]
+    return _last_true(jnp.tril(has_it))
+
+
+def place_of_mode(rows: Array) -> Array:
+    return _last_true(rows == jax.scipy.stats.mode(rows, axis=1, keepdims=True).mode)
+
+
+def masked_scatter(x: Array, source: Array, flags: Array) -> Array:
+    mask = jnp.broadcast_to(flags > 0, x.shape)
+    return x.at[mask].set(source.ravel()[: int(mask.sum())])

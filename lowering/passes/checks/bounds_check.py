@@ -1,4 +1,4 @@
-"""Turns the range masks of our index ops into checks."""
+"""Turns the range masks of our index ops, and their other conditions, into checks."""
 
 from collections.abc import Hashable
 
@@ -11,7 +11,11 @@ from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.rules import WITH_INTERPOSER, Rule
 
-RULE = Rule("bounds_check", "raises for an index out of range", WITH_INTERPOSER)
+RULE = Rule(
+    "bounds_check",
+    "raises for an index out of range, or a count that an op was given wrongly",
+    WITH_INTERPOSER,
+)
 
 _REMEDY = f"Correct the indices, or set XLA_EXT_DISABLE={RULE.name} to skip such ones."
 
@@ -21,11 +25,13 @@ def run(module: Module, context: Context) -> Module:
     findings: dict[Hashable, list[Instruction]] = {}
 
     def replacement(x: Instruction) -> Instruction | None:
-        problem = marks.mark_of(x, marks.IN_RANGE) if x.dtype is PRED else None
+        problem = marks.problem_of(x) if x.dtype is PRED else None
         if problem is None:
             return None
-        context.record(Action.CHECKED, x, "index range")
-        message, indices = f"index out of range: {problem}. {_REMEDY}", _indices_tested_by(x)
+        is_range = marks.mark_of(x, marks.IN_RANGE) is not None
+        context.record(Action.CHECKED, x, "index range" if is_range else "argument")
+        message = f"index out of range: {problem}. {_REMEDY}" if is_range else f"{problem}."
+        indices = _indices_tested_by(x)
         if indices is None:
             return guarded(x, context.new_check(message, x, mark=problem), [build.any_true(~x)])
         if (test := _test_made_by(x)) not in findings:

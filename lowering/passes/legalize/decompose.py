@@ -70,17 +70,17 @@ class _Legalizer:
         depths = dict.fromkeys(old.instructions, 0)  # how many decompositions led to each
 
         def inputs(x: Instruction) -> Sequence[Instruction]:
-            found, depth = x.operands, depths[x]
-            if (replacement := self._decomposed(x)) is not None:
-                replacements[x], found, depth = replacement, (replacement,), depth + 1
-            if depth > _DEEPEST:
+            if (replacement := self._decomposed(x)) is None:
+                return x.operands
+            if depths[x] >= _DEEPEST:
                 raise LoweringError(
                     f"{x!r} is rewritten without end, which is a fault in xla-ext; write the "
                     f"program without it. {self._context.where(x)}"
                 )
-            for y in found:
-                depths.setdefault(y, depth)
-            return found
+            replacements[x] = replacement
+            for y in post_order([replacement], lambda y: () if y in depths else y.operands):
+                depths.setdefault(y, depths[x] + 1)
+            return (replacement,)
 
         new: dict[Instruction, Instruction] = {}
         for x in post_order([*old.parameters, *old.effects, old.root], inputs):

@@ -3,7 +3,7 @@
 import functools
 import operator
 
-from lowering.hlo import build
+from lowering.hlo import build, marks
 from lowering.hlo.dtypes import F32, F64, PRED, S32, DType
 from lowering.hlo.graph import Instruction, full, post_order, uniform_value
 from lowering.hlo.module import Module
@@ -24,6 +24,8 @@ _INT64_LIMIT = 2.0**64
 _SINGLE_DIGITS, _PAIR_DIGITS = 24, 48
 # A few operations' error, in units of the last digit.
 _SLACK = 4
+# So many last digits, all zero, show that a value has not been rounded.
+_SPARE_DIGITS = 12
 _ROUNDINGS = ("ceil", "floor", "round-nearest-afz", "round-nearest-even")
 _MOVES = ("broadcast", "reshape", "select", "slice", "transpose")
 _F64 = frozenset({F64})
@@ -33,6 +35,8 @@ def run(module: Module, context: Context) -> Module:
     in_pairs = context.is_on(float_pairs.RULE)
 
     def replacement(x: Instruction) -> Instruction | None:
+        if x.opcode == "bitcast-convert" and marks.mark_of(x, marks.EVERY_BIT):
+            return _with_every_bit_known(x, in_pairs, context)
         if x.opcode != "convert" or not x.dtype.is_integer or x.operands[0].dtype is not F64:
             return None
         value = x.operands[0]
@@ -53,6 +57,22 @@ def run(module: Module, context: Context) -> Module:
         return x.replace(operands=[guarded(value, check, findings)])
 
     return rewrite_module(module, replacement)
+
+
+def _with_every_bit_known(x: Instruction, in_pairs: bool, context: Context) -> Instruction:
+    """A value that reaches its last stored digits may have had more."""
+    (value,) = x.operands
+    context.record(Action.CHECKED, x, "float64 to integer")
+    single = build.convert(value, F32)
+    last_word = _trailing_part(value) if in_pairs else single
+    failed = (build.bitcast(last_word, S32) & 2**_SPARE_DIGITS - 1).ne(0) & value.eq(value)
+    digits = _PAIR_DIGITS if in_pairs else _SINGLE_DIGITS
+    message = (
+        f"a float64 is viewed as another dtype, but it keeps only {digits} bits here, and may have "
+        "had more. Call .float() before the view, or view it on the CPU."
+    )
+    check = context.new_check(message, x, subject_of(value))
+    return x.replace(operands=[guarded(value, check, first_offender(failed, single))])
 
 
 def _check_of_singles(floats: list[Instruction]) -> tuple[list[Instruction], str]:
@@ -133,8 +153,11 @@ def _doubts(floats: list[Instruction]) -> dict[Instruction, Instruction]:
 
 def _is_rounded(x: Instruction) -> Instruction:
     """It fills a pair's last digits. An upload that must round sets the very last one."""
-    trailing = build.convert(x - build.convert(build.convert(x, F32), F64), F32)
-    return (build.bitcast(trailing, S32) & 15).ne(0)
+    return (build.bitcast(_trailing_part(x), S32) & 15).ne(0)
+
+
+def _trailing_part(x: Instruction) -> Instruction:
+    return build.convert(x - build.convert(build.convert(x, F32), F64), F32)
 
 
 def _moved(x: Instruction, others: dict[Instruction, Instruction], dtype: DType) -> Instruction:

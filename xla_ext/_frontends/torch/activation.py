@@ -1,5 +1,6 @@
 """Patches torch_xla, and says what is in force."""
 
+import os
 from typing import Any
 
 from xla_ext._frontends.torch import fallbacks, neighbours, registration, sparse_adam
@@ -19,7 +20,9 @@ def activate() -> None:
 
 
 def patch() -> None:
-    dispatch.install([op for name, op in OPS.items() if name not in settings().disable])
+    # Whoever asks for torch_xla's bounded shapes keeps the ops that give them.
+    left_alone = settings().disable | {*os.environ.get("XLA_EXPERIMENTAL", "").split(":")}
+    dispatch.install([op for name, op in OPS.items() if name not in left_alone])
 
 
 def unpatch() -> None:

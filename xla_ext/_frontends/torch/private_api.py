@@ -43,6 +43,11 @@ def wait_for_launches(on_all_devices: bool = False) -> None:
     _XLAC._xla_wait_device_ops([] if on_all_devices else own)
 
 
+def compute_now(tensors: list[Any]) -> None:
+    """Runs only what these need, and keeps them on the device. It does not end the step."""
+    _XLAC._xla_sync_multi(tensors, devices=[], wait=False, sync_xla_data=True)
+
+
 def programs_scheduled() -> tuple[int | None, int | None]:
     """It changes whenever a graph is sent to run."""
     return _XLAC._xla_counter_value("CachedCompile"), _XLAC._xla_counter_value("UncachedCompile")

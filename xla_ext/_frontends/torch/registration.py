@@ -14,6 +14,7 @@ from torch_xla.experimental import plugins
 from _xla_ext_inherited import CPU_ALIAS
 from lowering.passes.context import Mode
 from xla_ext._frontends.torch import device_start, environment, placeholders, private_api, replays
+from xla_ext._frontends.torch.dynamo import untraced
 from xla_ext._frontends.torch.failures import jobs, older_reads, saving, syncs
 from xla_ext._runtime import dump
 from xla_ext._runtime.configuration import Configuration, checked_configuration, configure
@@ -69,6 +70,8 @@ def _prepare(configuration: Configuration) -> None:
     os.environ["XLA_RELEASE_GIL_DURING_TRANSFER"] = "0"
     for part in (syncs, saving, jobs, replays):
         part.install()
+    for callback in callbacks.CALLED_FROM_C:
+        untraced(callback)
     older_reads.install(configuration.downcast)
     if configuration.downcast:
         placeholders.install()

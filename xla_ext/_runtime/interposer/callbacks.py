@@ -162,3 +162,6 @@ def _holding_interrupt(on_interrupt: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+CALLED_FROM_C = (_Listener.ask, _Listener.take_note, _give_notice)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import gc
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.errors import LoweringError
@@ -13,13 +13,15 @@ from lowering.hlo import build, stablehlo
 from lowering.hlo.codec import host_program_shape, read_module, write_module
 from lowering.hlo.intervals import Range
 from lowering.hlo.module import Extras, Module
+from lowering.hlo.origins import Origin, origin_of
 from lowering.hlo.schema import ProgramShapeProto
-from lowering.hlo.signature import argument_leaves
+from lowering.hlo.signature import argument_leaves, is_tupled
 from lowering.passes.context import Event, Loss, Mode
 from lowering.passes.legalize import stablehlo_output
 from lowering.passes.pipeline import run_passes
 from lowering.passes.rehearsal import rehearse
 from lowering.passes.sparse import stored_rows
+from xla_ext._runtime import recompiles
 from xla_ext._runtime.configuration import Configuration
 from xla_ext._runtime.interposer import original_signature, output_shardings, variants
 from xla_ext._runtime.interposer.executable_cache import Cache
@@ -79,7 +81,10 @@ def _without_garbage_collection() -> Iterator[None]:
 def first_variant(job: Job, hlo: bytes, live_buffers: bytes) -> Variant:
     module = read_module(hlo)
     seen = variants.guess(argument_leaves(module.entry), live_buffers, job.mode.is_spmd)
-    return _variant(job, module, seen, count=1)
+    variant = _variant(job, module, seen, count=1)
+    if module.header.stack_frame_index.file_names and (cause := recompiles.explain(module)):
+        variant.events[cause] += 1
+    return variant
 
 
 def job_of(manifest: bytes) -> Job:
@@ -103,7 +108,24 @@ def next_variant(manifest: bytes, spans: bytes, first_format: str, first_code: b
     if job.mode.is_spmd or not variants.accepts(seen, ranges):
         seen = variants.widened(argument_leaves(module.entry), seen, ranges, count)
         count += 1
-    return _variant(job, module, seen, count, row_counts)
+    variant = _variant(job, module, seen, count, row_counts)
+    variant.events[_why_another(module, recipe.accepted, ranges, row_counts)] += 1
+    return variant
+
+
+def _why_another(
+    module: Module,
+    accepted: Mapping[int, Range],
+    ranges: Sequence[Range],
+    row_counts: Mapping[int, int],
+) -> Event:
+    grown = [n for n in accepted if not variants.accepts({n: accepted[n]}, ranges)]
+    cause = recompiles.Cause.ROWS if row_counts and not grown else recompiles.Cause.RANGE
+    numbers, parameters = grown or [*row_counts], module.entry.parameters
+    is_known = numbers and not is_tupled(module.entry)
+    return recompiles.event(
+        cause, origin_of(parameters[numbers[0]], module) if is_known else Origin()
+    )
 
 
 def densifier(manifest: bytes, output: int, row_count: int) -> Variant:

@@ -246,6 +246,13 @@ def test_arithmetic_at_every_edge_on_tenstorrent(dtype):
     assert_exact(lambda a, b: [f(a, b) for f in operations], a, b, backend="tenstorrent")
 
 
+def test_a_long_chain_in_an_unrolled_loop_is_not_taken_for_an_endless_one():
+    def chain(x):
+        return lax.fori_loop(0, np.int32(120), lambda n, y: jnp.where(y > n, y - 7, ~y), x)
+
+    assert_exact(chain, X, backend="tenstorrent")
+
+
 def test_a_decomposition_that_never_ends_is_an_error(monkeypatch):
     monkeypatch.setitem(DECOMPOSITIONS, "clamp", [("integer_clamp", lambda x, _: x.replace() + 0)])
     with pytest.raises(LoweringError, match="without end"):

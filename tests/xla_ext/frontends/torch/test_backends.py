@@ -16,7 +16,8 @@ from bench import xla_dump
 from tests import support
 from tests.support import assert_same, ramp
 from tests.xla_ext.frontends.torch import test_exact_or_refused
-from xla_ext._verify import references
+from xla_ext._verify import compare, references
+from xla_ext._verify.cases import CASES
 
 TENSTORRENT = {"XLA_EXT_BACKEND": "tenstorrent", "XLA_STABLEHLO_COMPILE": "1"}
 BF16_ROUNDING = 2**-8
@@ -322,3 +323,16 @@ def test_the_public_backward_under_compile_and_with_bad_input(device):
         xla_ext.ops.embedding_dense_backward(grad, ids, 2, out_dtype=torch.int32)
     with pytest.raises(RuntimeError, match="one row for each index"):
         xla_ext.ops.embedding_dense_backward(grad[:2], ids, 2)
+
+
+def worst_error_of(name):
+    (case,) = (case for case in CASES if str(case) == name)
+    return compare.worst_error(compare.run_in_torch(case, "xla"), compare.run_in_jax(case))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tenstorrent", "neuron"])
+@pytest.mark.parametrize("name", [str(x) for x in CASES if not x.op.startswith("embedding")])
+def test_each_op_is_exact_under_each_rehearsal(name, backend):
+    settings = TENSTORRENT | {"XLA_EXT_BACKEND": backend}
+    assert support.in_process(worst_error_of, name, **settings) < 1e-5

@@ -30,6 +30,15 @@ def test_greedy_generation_matches_the_cpu(device, name):
     support.assert_same(generate(name, device), generate(name, "cpu"))
 
 
+def test_beam_search_matches_the_cpu_and_stays_on_the_device(device):
+    options = {"num_beams": 3, "repetition_penalty": 1.3, "num_return_sequences": 2}
+    metrics.clear_counters()
+    found = generate("gpt2", device, **options)
+    generate("gpt2", device, do_sample=True, num_beams=2).cpu()
+    assert set(support.fallbacks()) <= {"aten::_local_scalar_dense"}  # it asks whether it is done
+    support.assert_same(found, generate("gpt2", "cpu", **options))
+
+
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_sampled_generation_follows_the_seed(device, name):
     def sample(seed):

@@ -1,17 +1,19 @@
 """`x[i]` and `x[i] = v`."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+import functools
+import sys
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
-from lowering.ops import advanced_indexing
+from lowering.ops import advanced_indexing, masks
+from xla_ext._frontends.torch.kernels import one_mask, sizes
 from xla_ext._frontends.torch.kernels.emit import emit, on_xla
-from xla_ext._frontends.torch.kernels.op import Op
+from xla_ext._frontends.torch.kernels.one_mask import Indices, is_mask, selection_of
+from xla_ext._frontends.torch.kernels.op import Kernel, Op
 from xla_ext._runtime.op_names import OpName
-
-Indices: TypeAlias = Sequence[Tensor | None]
 
 
 def _index(x: Tensor, indices: Indices) -> Any:
@@ -19,36 +21,58 @@ def _index(x: Tensor, indices: Indices) -> Any:
 
 
 def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, *_: bool) -> Any:
-    if _fills_one_mask(x, indices, values):
+    selection = selection_of(x, indices)
+    count = selection.count_for(values) if selection else 0
+    if count is None:
         return emit(advanced_indexing.masked_put, x, indices, values, accumulate)
-    counts = _mask_counts(indices)
+    counts = [count] if count and sizes.are_checked_on_device() else _mask_counts(indices)
     return emit(advanced_indexing.index_put, x, indices, values, accumulate, counts)
-
-
-def _is_mask(index: Tensor) -> bool:
-    return index.dtype in (torch.bool, torch.uint8)
-
-
-def _fills_one_mask(x: Tensor, indices: Indices, values: Tensor) -> bool:
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) != 1 or not _is_mask(given[0][1]):
-        return False
-    axis, mask = given[0]
-    return values.numel() == 1 or values.dim() <= x.dim() - axis - mask.dim()
 
 
 def _mask_counts(indices: Indices) -> list[int]:
     """A result's shape depends on these, so each is read from the device."""
-    masks = [index for index in indices if index is not None and _is_mask(index)]
     return [
-        int(emit(advanced_indexing.count_true, m).cpu() if on_xla(m) else m.count_nonzero())
-        for m in masks
+        sizes.read_size(emit(masks.count_true, mask)) if on_xla(mask) else int(mask.count_nonzero())
+        for mask in indices
+        if mask is not None and is_mask(mask)
     ]
 
 
-INDEX = Op(OpName.INDEX, "`x[i]`, with index tensors and masks", {"index.Tensor": _index})
+def _index_or_stand_in(usual: Kernel, x: Tensor, indices: Indices) -> Any:
+    caller = sys._getframe().f_back
+    if caller and one_mask.is_in_update(caller) and (selection := selection_of(x, indices)):
+        return one_mask.StandIn.of(selection)
+    return usual(x, indices)
+
+
+def _index_put_with_gradient(
+    in_place: bool, usual: Kernel, x: Tensor, indices: Indices, values: Tensor, add: bool = False
+) -> Any:
+    """PyTorch's derivative for `values` is `grad[mask]`, which would read the mask's count."""
+    needs_gradient = values.requires_grad and torch.is_grad_enabled() and not is_fake(values)
+    selection = selection_of(x, indices) if needs_gradient and values.dtype is x.dtype else None
+    if selection is None:
+        return usual(x, indices, values, add)
+    if (count := selection.count_for(values)) is not None:
+        return usual(x, selection.as_indices(count), values, add)
+    spread = selection.spread(values.to(x.device))
+    new = spread.expand(*spread.shape[: -x.dim()], *x.shape).reshape(x.shape)
+    result = selection.where(x + new if add else new, x)
+    return x.copy_(result) if in_place else result
+
+
+INDEX = Op(
+    OpName.INDEX,
+    "`x[i]`, with index tensors and masks",
+    kernels={"index.Tensor": _index},
+    shortcuts={"index.Tensor": _index_or_stand_in},
+)
 INDEX_PUT = Op(
     OpName.INDEX_PUT,
     "`x[i] = v` and `index_put`, with and without `accumulate`",
-    {"index_put": _index_put, "_index_put_impl": _index_put},
+    kernels={"index_put": _index_put, "_index_put_impl": _index_put},
+    shortcuts={
+        name: functools.partial(_index_put_with_gradient, name.endswith("_"))
+        for name in ("index_put", "index_put_")
+    },
 )

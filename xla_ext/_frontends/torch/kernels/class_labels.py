@@ -1,4 +1,4 @@
-"""one_hot, nll_loss and cross_entropy."""
+"""one_hot, and the losses that take class labels."""
 
 from typing import Any
 
@@ -56,6 +56,55 @@ def _cross_entropy(
     return sharp * (1 - smoothing) + smooth * (smoothing / x.shape[axis])
 
 
+def _multi_margin_loss(
+    x: Tensor, target: Tensor, power: float, margin: float, weight: Tensor | None, reduction: int
+) -> Tensor:
+    require(power in (1, 2), f"multi_margin_loss: p must be 1 or 2, but is {power}")
+    scores, labels = _as_batch("multi_margin_loss", x), target.reshape(-1, 1)
+    require(
+        len(labels) == len(scores) and target.dim() <= 1,
+        f"multi_margin_loss: {len(scores)} samples need as many labels, but the target has shape "
+        f"{list(target.shape)}",
+    )
+    hinges = (scores - scores.gather(1, labels) + margin).relu().scatter(1, labels, 0)
+    losses = (hinges if power == 1 else hinges * hinges).mean(1)
+    if weight is not None:
+        losses = losses * weight.index_select(0, labels[:, 0])
+    return _reduced(losses.reshape(target.shape), reduction)
+
+
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    require(
+        target.shape == x.shape,
+        f"multilabel_margin_loss: the target must have the input's shape {list(x.shape)}, but has "
+        f"{list(target.shape)}",
+    )
+    scores = _as_batch("multilabel_margin_loss", x)
+    labels = target.reshape(scores.shape)
+    zero = labels.new_zeros(())
+    counts = (labels < zero).cumsum(1, dtype=torch.int32) < labels.new_ones(()).int()
+    labels = torch.where(counts, labels, zero)
+    is_other = torch.zeros_like(counts).scatter_add(1, labels, counts).logical_not()
+    hinges = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
+    terms = torch.where(counts[:, :, None] & is_other[:, None, :], hinges, x.new_zeros(()))
+    return _reduced(terms.sum(1).mean(1).reshape(x.shape[:-1]), reduction)
+
+
+def _as_batch(op: str, x: Tensor) -> Tensor:
+    scores: Tensor = torch.atleast_2d(x)
+    require(
+        scores.dim() == 2 and scores.shape[1] > 0,
+        f"{op}: the input must be a vector or a matrix of scores, but has shape {list(x.shape)}",
+    )
+    return scores
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    if reduction == class_labels.NONE:
+        return losses
+    return losses.mean() if reduction == class_labels.MEAN else losses.sum()
+
+
 ONE_HOT = Op(OpName.ONE_HOT, "`F.one_hot`", composites={"one_hot": _one_hot})
 NLL_LOSS = Op(
     OpName.NLL_LOSS,
@@ -71,4 +120,12 @@ CROSS_ENTROPY = Op(
     OpName.CROSS_ENTROPY,
     "`F.cross_entropy`, also with `label_smoothing`",
     composites={"cross_entropy_loss": _cross_entropy},
+)
+MARGIN_LOSS = Op(
+    OpName.MARGIN_LOSS,
+    "`F.multi_margin_loss` and `F.multilabel_margin_loss`",
+    composites={
+        "multi_margin_loss": _multi_margin_loss,
+        "multilabel_margin_loss": _multilabel_margin_loss,
+    },
 )

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from xla_ext._frontends.torch.dynamo import untraced
 from xla_ext._frontends.torch.kernels import mutation, older_torch, tracing
-from xla_ext._frontends.torch.kernels.op import Kernel, Op, overload
+from xla_ext._frontends.torch.kernels.op import Kernel, Op, autograd_kernel, overload
 
 _CAN_CALL_STOCK = hasattr(torch.library, "get_kernel")
 _lock = threading.Lock()
@@ -49,7 +50,7 @@ def uninstall() -> None:
 def _install(library: torch.library.Library, op: Op) -> None:
     for name, wrapper in op.wrappers.items():
         install_wrapper = _install_wrapper if _CAN_CALL_STOCK else older_torch.install_wrapper
-        install_wrapper(library, name, wrapper)
+        install_wrapper(library, name, untraced(wrapper))
     for name, kernel in op.kernels.items():
         library.impl(name, _with_defaults(overload(name), kernel), "XLA")
         tracing.accept_32_bit_indices(overload(name))
@@ -64,9 +65,15 @@ def _install(library: torch.library.Library, op: Op) -> None:
             if _CAN_CALL_STOCK:
                 _install_on_xla_only(library, variant, mutator)
             if name in op.composites or not _CAN_CALL_STOCK:
-                library.impl(variant, mutation.differentiable(variant, mutator), "AutogradXLA")
+                differentiable = untraced(mutation.differentiable(variant, mutator))
+                library.impl(variant, differentiable, "AutogradXLA")
             if name not in op.composites:
                 tracing.accept_32_bit_indices(variant)
+    for name, shortcut in op.shortcuts.items():
+        # On torch 2.8 an in-place form is already installed here, and calls the functional one.
+        if _CAN_CALL_STOCK or not overload(name)._schema.is_mutable:
+            usual = autograd_kernel(overload(name))
+            library.impl(name, functools.partial(untraced(shortcut), usual), "AutogradXLA")
 
 
 def _install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) -> None:
@@ -84,7 +91,7 @@ def _install_on_xla_only(library: torch.library.Library, op: Any, kernel: Kernel
             return kernel(*args, **kwargs)
         return stock.call_boxed(keys, *args, **kwargs)
 
-    library.impl(op, on_xla_only, "Functionalize", with_keyset=True)
+    library.impl(op, untraced(on_xla_only), "Functionalize", with_keyset=True)
 
 
 def _with_defaults(op: Any, kernel: Kernel) -> Kernel:
@@ -96,4 +103,4 @@ def _with_defaults(op: Any, kernel: Kernel) -> Kernel:
             return kernel(*args)
         return kernel(*args, *[kwargs.get(name, value) for name, value in parameters[len(args) :]])
 
-    return complete
+    return untraced(complete)

@@ -71,6 +71,15 @@ def scalar(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.full((), on_host.item(), dtype=dtype, device=device)
 
 
+def uploaded(values: Tensor, device: torch.device) -> Any:
+    """As an op's result. torch.compile cannot give a result that no op has computed."""
+    return emit(_unchanged, values.to(device))
+
+
+def _unchanged(x: Instruction) -> Instruction:
+    return x
+
+
 def host_scalar(number: complex, dtype: torch.dtype) -> Tensor:
     """Converted as PyTorch converts an operand: one that is too large wraps. Do not modify it."""
     return _host_scalar(repr(number), number, dtype)
@@ -149,6 +158,6 @@ def _trace(lowering: Lowering, described: tuple[Hashable, ...]) -> _Traced:
     dtype_of = {storage_type(array.dtype): array.dtype for array in reversed(arrays)}
     leaves = enumerate(body.root.shape.leaves())
     dtypes = [(number, dtype_of[leaf.dtype]) for number, leaf in leaves if leaf.dtype in dtype_of]
-    marked = ((marks.mark_of(x, marks.IN_RANGE), x.dims) for x in body.instructions)
+    marked = ((marks.problem_of(x), x.dims) for x in body.instructions)
     checked = [calls.Kind(mark, dims) for mark, dims in marked if mark]
     return _Traced(name, computation, dtypes, body.root.shape.is_tuple, checked)

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
-from lowering.ops import arithmetic
+from lowering.ops import scans
+from xla_ext._frontends.torch.dynamo import untraced
 from xla_ext._frontends.torch.kernels.emit import emit
-from xla_ext._frontends.torch.kernels.op import Kernel, Kernels, overload
+from xla_ext._frontends.torch.kernels.op import Kernel, Kernels, autograd_kernel, overload
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
@@ -27,7 +28,7 @@ def _refuse_shift(a: Any, b: Any) -> Any:
 
 
 def _cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Any:
-    return emit(arithmetic.running_sum, x.to(dtype or x.dtype), dim)
+    return emit(scans.running, x.to(dtype or x.dtype), dim, "add")
 
 
 def _stand_in(name: str) -> Kernel | None:
@@ -39,10 +40,11 @@ def install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) 
     if stand_in := _stand_in(name):
         library.impl(name, functools.partial(wrapper, stand_in), "XLA")
     else:
-        stock = functools.partial(overload(name)._op_dk, torch.DispatchKey.AutogradOther)
+        stock = autograd_kernel(overload(name))
         library.impl(name, functools.partial(_unless_traced, wrapper, stock), "AutogradXLA")
 
 
+@untraced
 def _unless_traced(wrapper: Kernel, stock: Kernel, *args: Any, **kwargs: Any) -> Any:
     """torch.compile's fake tensors come by here too. The graph then runs on real ones."""
     if any(isinstance(x, Tensor) and is_fake(x) for x in args):

@@ -1,5 +1,6 @@
 """One entry of the registry: a named group of kernels that are switched together."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -25,8 +26,17 @@ class Op:
     composites: Kernels = field(default_factory=dict)
     # Called with torch_xla's kernel first, for ops that are ours only for some arguments.
     wrappers: Kernels = field(default_factory=dict)
+    # Above autograd, and called with the usual way first, for the arguments that have a better one.
+    shortcuts: Kernels = field(default_factory=dict)
 
 
 def overload(name: str) -> Any:
     packet, _, variant = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet), variant or "default")
+
+
+def autograd_kernel(op: Any) -> Kernel:
+    """PyTorch's own, which one of ours hides on XLA. It is found by the key it was given for."""
+    keys = torch.DispatchKey.Autograd, torch.DispatchKey.CompositeImplicitAutograd
+    given = (key for key in keys if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+    return functools.partial(op._op_dk, next(given, torch.DispatchKey.AutogradOther))

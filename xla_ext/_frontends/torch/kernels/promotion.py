@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowering.ops import arithmetic
+from lowering.ops import arithmetic, scans
 from lowering.ops.arguments import require
-from xla_ext._frontends.torch.kernels.emit import emit, host_scalar, on_xla, scalar
+from xla_ext._frontends.torch.kernels.emit import Lowering, emit, host_scalar, on_xla, scalar
 from xla_ext._frontends.torch.kernels.op import Kernel, Op
 from xla_ext._frontends.torch.kernels.result_types import keeping_unsigned
 from xla_ext._runtime.op_names import OpName
@@ -25,6 +25,23 @@ def _cumsum(stock: Kernel, x: Tensor, dim: int, *, dtype: torch.dtype | None = N
         return stock(x, dim, dtype=dtype)
     torch.atleast_1d(x).size(dim)  # raises if it is out of range
     return x.to(dtype or x.dtype, copy=True)
+
+
+def _cumprod(stock: Kernel, x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    if dtype is None and (x.dtype in _INTEGERS or x.dtype is torch.bool):
+        dtype = torch.int64
+    if dtype not in _INTEGERS and x.dim() and x.numel():
+        return stock(x, dim, dtype=dtype)
+    return emit(scans.running, x.to(dtype or x.dtype), dim, "multiply")
+
+
+def _on_integers(lowering: Lowering, a: Tensor, b: Tensor) -> Any:
+    dtype = torch.result_type(a, b)
+    require(
+        dtype in _INTEGERS, f"{lowering.__name__} takes integers, but its operands give {dtype}"
+    )
+    device = _device_of(a, b)
+    return emit(lowering, scalar(a, dtype, device), scalar(b, dtype, device))
 
 
 def _divide(stock: Kernel, a: Any, b: Any, **options: Any) -> Any:
@@ -104,19 +121,30 @@ def _clamp(stock: Kernel, x: Tensor, *bounds: Tensor | None) -> Any:
     return keeping_unsigned(stock, scalar(x, dtype, device), *bounds)
 
 
+def _bounded(extreme: Kernel, stock: Kernel, x: Tensor, bound: Tensor) -> Any:
+    """torch_xla broadcasts only a 0-d bound."""
+    is_plain = bound.shape == x.shape or not bound.dim()
+    return _promoting(stock, x, bound) if is_plain else extreme(x, bound)
+
+
 def _device_of(*values: Any) -> torch.device:
     return next(value.device for value in values if isinstance(value, Tensor) and on_xla(value))
 
 
 _BINARY = """add.Tensor sub.Tensor rsub.Tensor pow.Tensor_Tensor
-    maximum minimum clamp_min.Tensor clamp_max.Tensor bitwise_and.Tensor bitwise_or.Tensor
-    bitwise_xor.Tensor"""
+    maximum minimum bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor"""
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SHIFTS = """__lshift__.Scalar __lshift__.Tensor bitwise_left_shift.Tensor
     __rshift__.Scalar __rshift__.Tensor bitwise_right_shift.Tensor"""
 
 CUMSUM = Op(
     OpName.CUMSUM, "`cumsum` of bools and integers, which gives int64", wrappers={"cumsum": _cumsum}
+)
+CUMPROD = Op(OpName.CUMPROD, "`cumprod` of bools and integers", wrappers={"cumprod": _cumprod})
+GCD = Op(
+    OpName.GCD,
+    "`torch.gcd` and `torch.lcm`",
+    {f.__name__: functools.partial(_on_integers, f) for f in (arithmetic.gcd, arithmetic.lcm)},
 )
 FLOOR_DIVIDE = Op(
     OpName.FLOOR_DIVIDE,
@@ -142,5 +170,7 @@ SCALAR_PROMOTION = Op(
         **dict.fromkeys(("remainder.Scalar", "fmod.Scalar"), _by_number),
         "where.self": _where,
         "clamp.Tensor": _clamp,
+        "clamp_max.Tensor": functools.partial(_bounded, torch.minimum),
+        "clamp_min.Tensor": functools.partial(_bounded, torch.maximum),
     },
 )

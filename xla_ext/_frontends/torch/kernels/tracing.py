@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lowering.ops import checked_indexing
+from xla_ext._frontends.torch.dynamo import untraced
 from xla_ext._frontends.torch.kernels.emit import emit, on_xla
 from xla_ext._frontends.torch.kernels.op import Kernel
 
@@ -25,7 +26,7 @@ _accepting: list[Any] = []
 def define_op(schema: str, kernel: Kernel, shape_of: Kernel) -> Any:
     """A private op of ours, which a traced graph can hold. `shape_of` stands for it meanwhile."""
     name = _LIBRARY.define(schema)
-    _LIBRARY.impl(name, kernel, "XLA")
+    _LIBRARY.impl(name, untraced(kernel), "XLA")
     _LIBRARY.impl(name, shape_of, "Meta")
     return getattr(torch.ops.xla_ext, name)
 

@@ -1,9 +1,9 @@
-"""The forms of each op that are compared."""
+"""Ops that read or write by index."""
 
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,34 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from xla_ext._verify import references as ref
-
-
-class Case(NamedTuple):
-    """`run` and `reference` take a float array for each of `shapes`, then each of `indices`."""
-
-    op: str
-    form: str
-    run: Callable[..., Any]
-    reference: Callable[..., Any]
-    shapes: list[tuple[int, ...]]
-    indices: list[Any]
-    keeps_index_dtype: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.op} {self.form}".strip()
-
-    @property
-    def has_negative_index(self) -> bool:
-        return any((np.asarray(index) < 0).any() for index in self.indices)
-
-
-def _with_options(case: Case, *choices: dict[str, Any]) -> Iterator[Case]:
-    for options in choices:
-        yield case._replace(
-            form=" ".join([case.form, *(f"{k}={v}" for k, v in options.items())]).strip(),
-            run=functools.partial(case.run, **options),
-            reference=functools.partial(case.reference, **options),
-        )
+from xla_ext._verify.cases.case import Case, with_options
 
 
 def _embeddings() -> Iterator[Case]:
@@ -48,11 +21,11 @@ def _embeddings() -> Iterator[Case]:
         return F.embedding(ids, weight.clone(), **options)  # max_norm changes the table
 
     plain = Case("embedding", "", lookup, ref.embedding, [(7, 4)], [[[6, 2, 2], [0, 5, 2]]])
-    yield from _with_options(plain, {}, {"max_norm": 2.0})
+    yield from with_options(plain, {}, {"max_norm": 2.0})
     yield plain._replace(form="0-d", indices=[3])
     yield plain._replace(form="empty", indices=[np.zeros((2, 0), int)])
     options = {"padding_idx": -5}, {"scale_grad_by_freq": True}
-    yield from _with_options(plain._replace(op="embedding_dense_backward"), *options)
+    yield from with_options(plain._replace(op="embedding_dense_backward"), *options)
 
 
 def _bags() -> Iterator[Case]:
@@ -63,9 +36,9 @@ def _bags() -> Iterator[Case]:
     ragged = Case("embedding_bag", "", bag, ref.embedding_bag, [(7, 3)], [ids, [0, 3, 3, 6, 7]])
     extras: list[dict[str, Any]] = [{}, {"include_last_offset": True, "padding_idx": 2}]
     modes = [{"mode": mode} for mode in ("sum", "mean", "max")]
-    yield from _with_options(ragged, *(mode | extra for mode in modes for extra in extras))
-    yield from _with_options(ragged, {"mode": "mean", "scale_grad_by_freq": True})
-    yield from _with_options(ragged._replace(form="2-d", indices=[[ids[:3], ids[3:6]]]), *modes[1:])
+    yield from with_options(ragged, *(mode | extra for mode in modes for extra in extras))
+    yield from with_options(ragged, {"mode": "mean", "scale_grad_by_freq": True})
+    yield from with_options(ragged._replace(form="2-d", indices=[[ids[:3], ids[3:6]]]), *modes[1:])
     yield ragged._replace(
         form="per_sample_weights",
         run=lambda w, s, *i: bag(w, *i, mode="sum", per_sample_weights=s, padding_idx=5),
@@ -186,7 +159,7 @@ def _flat() -> Iterator[Case]:
         [[14, 0, 7]],
     )
     yield put
-    yield from _with_options(put._replace(indices=[[7, 0, 7]]), {"accumulate": True})
+    yield from with_options(put._replace(indices=[[7, 0, 7]]), {"accumulate": True})
 
 
 def _classes() -> Iterator[Case]:
@@ -210,94 +183,15 @@ def _classes() -> Iterator[Case]:
             reference=functools.partial(weighted, plain.reference, lambda v, _: jnp.array(v)),
         )
         extra = {"ignore_index": 1} | ({"label_smoothing": 0.2} if op == "cross_entropy" else {})
-        yield from _with_options(plain, {}, extra | {"reduction": "sum"})
-        yield from _with_options(with_weight, extra, extra | {"reduction": "none"})
+        yield from with_options(plain, {}, extra | {"reduction": "sum"})
+        yield from with_options(with_weight, extra, extra | {"reduction": "none"})
     yield Case("nll_loss", "label -100", F.nll_loss, ref.nll_loss, [(3, 4)], [[3, -100, 1]])
+    for form, labels in (("multi", [3, 0]), ("multilabel", [[3, 0, -1, 1], [2, -1, 0, 0]])):
+        loss = f"{form}_margin_loss"
+        yield Case("margin_loss", form, getattr(F, loss), getattr(ref, loss), [(2, 4)], [labels])
     yield Case(
         "one_hot", "", F.one_hot, lambda i: jax.nn.one_hot(i, 5, dtype=int), [], [[[4, 0, 2]]]
     )
 
 
-def _integers() -> Iterator[Case]:
-    values = [[7, 100_000_001, 0], [3, 52, 91]]
-    for count in (3, 50):
-        yield Case(
-            "isin",
-            f"among {count}",
-            torch.isin,
-            jnp.isin,
-            [],
-            [values, list(range(7 * count, 0, -7))],
-        )
-    signed = [[100_000_001, -7, 7, -2_000_000_001], [3, 2, -2, 1]]
-    same_in_both: dict[str, Callable[..., Any]] = {
-        "floor_divide": lambda a, b: a // b,
-        "shift": lambda a, b: (a >> abs(b)) ^ (b << 3),
-        "scalar_promotion": lambda a, b: a + b.sum(),
-    }
-    for op, function in same_in_both.items():
-        yield Case(op, "", function, function, [], signed, keeps_index_dtype=True)
-    yield Case(
-        "cumsum", "mask", lambda a, b: (a > b).cumsum(0), lambda a, b: (a > b).cumsum(), [], signed
-    )
-    yield Case(
-        "result_types",
-        "count_nonzero",
-        lambda ids: ids.count_nonzero(dim=-1) // 2,
-        lambda ids: jnp.count_nonzero(ids, axis=-1) // 2,
-        [],
-        [values],
-    )
-    yield Case(
-        "histc",
-        "",
-        lambda ids: torch.histc(ids if ids.is_xla else ids.float(), 4, 0, 3).to(ids.dtype),
-        lambda ids: jnp.bincount(ids, length=4),
-        [],
-        [[3, 0, 3, 1]],
-        keeps_index_dtype=True,
-    )
-
-
-def _beyond_indexing() -> Iterator[Case]:
-    def frozen_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        mean = torch.full_like(bias, 0.5)
-        return F.batch_norm(x, mean, torch.full_like(bias, 4), weight, bias, eps=0.0)
-
-    yield Case(
-        "frozen_batch_norm",
-        "",
-        frozen_norm,
-        lambda x, weight, bias: (x - 0.5) / 2 * weight[:, None] + bias[:, None],
-        [(4, 3, 2), (3,), (3,)],
-        [],
-    )
-    yield Case(
-        "grouped_mm",
-        "",
-        lambda a, b, ends: torch._grouped_mm(a, b, ends.int()),
-        ref.grouped_mm,
-        [(16, 8), (2, 8, 8)],
-        [[8, 16]],
-    )
-    yield Case(
-        "randperm",
-        "sorted",
-        lambda like: torch.randperm(9, device=like.device).sort().values,
-        lambda _: jnp.arange(9),
-        [],
-        [[0]],
-    )
-
-
-_FAMILIES = (
-    _embeddings,
-    _bags,
-    _brackets,
-    _along_a_dimension,
-    _flat,
-    _classes,
-    _integers,
-    _beyond_indexing,
-)
-CASES = [case for family in _FAMILIES for case in family()]
+FAMILIES = _embeddings, _bags, _brackets, _along_a_dimension, _flat, _classes

@@ -1,0 +1,109 @@
+"""Names the cause when the same place in a script compiles a program once more.
+
+It compares what each source line has put into the two programs, so it needs XLA_HLO_DEBUG=1.
+"""
+
+import enum
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Hashable
+from typing import NamedTuple, TypeAlias
+
+from lowering.hlo import origins
+from lowering.hlo.module import Module
+from lowering.hlo.origins import Origin
+from lowering.hlo.schema import edited
+from lowering.passes.context import Action, Event
+
+_MOST_PLACES = 256
+
+
+class Cause(enum.StrEnum):
+    """A report's `detail` starts with one of these."""
+
+    SHAPE = "a shape changed"
+    NUMBER = "a Python number changed"
+    OPS = "other ops ran"
+    RESULTS = "other tensors were kept"
+    RANGE = "an integer outgrew its range"
+    ROWS = "a gradient came as rows"
+
+
+class _Step(NamedTuple):
+    opcode: str
+    shape: str
+    attributes: int  # their hash
+
+
+_Outline: TypeAlias = dict[Origin, list[_Step]]
+
+_lock = threading.Lock()
+_latest: dict[Hashable, _Outline] = {}
+
+
+def event(cause: Cause, origin: Origin, change: str = "") -> Event:
+    return Event(Action.RECOMPILED, "", origin, f"{cause}{change}")
+
+
+def explain(module: Module) -> Event | None:
+    """None if this is the first program from here. Call it on the thread that compiles."""
+    outline, lines = _outline(module), _callers()
+    place = re.sub(r"\.\d+$", "", module.header.name), *lines
+    with _lock:
+        earlier = _latest.pop(place, None)
+        _latest[place] = outline
+        if len(_latest) > _MOST_PLACES:
+            del _latest[next(iter(_latest))]
+    if earlier is None or not any(origin.line for origin in outline):
+        return None
+    return _difference(earlier, outline) or event(
+        Cause.RESULTS, Origin("", origins.user_line(lines))
+    )
+
+
+def _callers() -> list[str]:
+    frames = traceback.walk_stack(sys._getframe())
+    lines = (f"{frame.f_code.co_filename}:{number}" for frame, number in frames)
+    return [line for line in lines if origins.owner_of(line) is not origins.Owner.FRAMEWORK]
+
+
+def _outline(module: Module) -> _Outline:
+    outline: _Outline = {}
+    known: dict[bytes, Origin] = {}
+    for x in module.entry.instructions:
+        if not x.metadata or x.opcode == "tuple":
+            continue
+        if x.metadata not in known:
+            known[x.metadata] = origins.origin_of(x, module)
+        attributes = edited(x.attributes, parameter_number=None).SerializeToString()
+        outline.setdefault(known[x.metadata], []).append(
+            _Step(x.opcode, str(x.shape), hash(attributes))
+        )
+    return outline
+
+
+def _difference(old: _Outline, new: _Outline) -> Event | None:
+    """The first of the most telling kind. Arguments come first, so a shape is named early."""
+    with_lines_first = sorted({**new, **old}, key=lambda origin: not origin.line)
+    pairs = [
+        (origin, before, after)
+        for origin in with_lines_first
+        if _opcodes(old, origin) == _opcodes(new, origin)
+        for before, after in zip(old[origin], new[origin], strict=True)
+    ]
+    for origin, before, after in pairs:
+        if before.shape != after.shape:
+            return event(Cause.SHAPE, origin, f", as from {before.shape} to {after.shape}")
+    for origin, before, after in pairs:
+        if before.attributes != after.attributes:
+            return event(Cause.NUMBER, origin)
+    changed = [x for x in with_lines_first if _opcodes(old, x) != _opcodes(new, x)]
+    # An argument's line moves whenever another op is the first to read it.
+    computed = [x for x in changed if {*_opcodes(old, x), *_opcodes(new, x)} != {"parameter"}]
+    return event(Cause.OPS, (computed or changed)[0]) if changed else None
+
+
+def _opcodes(outline: _Outline, origin: Origin) -> list[str]:
+    return [step.opcode for step in outline.get(origin, ())]
