@@ -4,7 +4,7 @@ import functools
 import operator
 
 from lowering.hlo import build, marks
-from lowering.hlo.dtypes import F64, PRED, S64, U32, U64, DType
+from lowering.hlo.dtypes import F64, PRED, S32, S64, U32, U64, DType
 from lowering.hlo.graph import Instruction
 from lowering.ops.arguments import require, torch_name
 
@@ -13,41 +13,50 @@ def view_as(x: Instruction, source: DType, target: DType, stored_as: DType) -> I
     """`source` and `target` are PyTorch's types, which a device may store as wider ones."""
     if source is target:
         return x
-    old, new = _unsigned(source), _unsigned(target)
+    old, new = max(source.bits, 8), max(target.bits, 8)
     require(
-        old is new or (x.rank > 0 and not x.dims[-1] * old.bits % new.bits),
+        old == new or (x.rank > 0 and not x.dims[-1] * old % new),
         f"view: the last dimension must hold a whole number of {torch_name(target)}, but the "
         f"tensor is {torch_name(source)} with shape {list(x.dims)}",
     )
-    if source is F64:
-        words = build.convert(
-            marks.marked(build.bitcast(build.convert(x, F64), S64), marks.EVERY_BIT), U64
-        )
-    else:
-        words = (
-            build.convert(x, old)
-            if source is PRED
-            else build.bitcast(build.convert(x, source), old)
-        )
-    if old is not new:
-        dims = (*x.dims[:-1], x.dims[-1] * old.bits // new.bits)
-        words = build.reshape((_split if old.bits > new.bits else _joined)(words, new), dims)
-    return build.convert(words.ne(0) if target is PRED else build.bitcast(words, target), stored_as)
+    words = _words_of(build.convert(x, source))
+    if old != new:
+        regrouped = (_split if old > new else _joined)(words, old, new)
+        words = build.reshape(regrouped, (*x.dims[:-1], x.dims[-1] * old // new))
+    return build.convert(_made_of(words, target), stored_as)
 
 
-def _unsigned(dtype: DType) -> DType:
-    return DType[f"U{max(dtype.bits, 8)}"]
+def _word_type(bits: int) -> DType:
+    """Backends store shorter integers in types of their own choice."""
+    return U64 if bits == 64 else U32
 
 
-def _split(words: Instruction, part: DType) -> Instruction:
-    wide = words if words.dtype is U64 else build.convert(words, U32)
-    shifts = range(0, words.dtype.bits, part.bits)
-    return build.stack([build.convert(wide >> shift & part.max, part) for shift in shifts])
+def _words_of(x: Instruction) -> Instruction:
+    bits = x.dtype.bits
+    if x.dtype is F64:
+        return build.convert(marks.marked(build.bitcast(x, S64), marks.EVERY_BIT), U64)
+    if bits >= 32 or x.dtype.is_float:
+        return build.convert(build.bitcast(x, DType[f"U{bits}"]), _word_type(bits))
+    return build.bitcast(build.convert(x, S32), U32) & (1 << bits) - 1
 
 
-def _joined(parts: Instruction, whole: DType) -> Instruction:
-    count = whole.bits // parts.dtype.bits
-    wide = build.convert(parts, U64 if whole is U64 else U32)
-    groups = build.reshape(wide, [parts.shape.size // count, count])
-    shifted = (build.pick(groups, 1, n) << n * parts.dtype.bits for n in range(count))
-    return build.convert(functools.reduce(operator.or_, shifted), whole)
+def _made_of(words: Instruction, dtype: DType) -> Instruction:
+    if dtype is PRED:
+        return words.ne(0)
+    if dtype.bits >= 32 or dtype.is_float:
+        return build.bitcast(build.convert(words, DType[f"U{dtype.bits}"]), dtype)
+    return build.convert((build.bitcast(words, S32) ^ -dtype.min) + dtype.min, dtype)
+
+
+def _split(words: Instruction, old: int, new: int) -> Instruction:
+    return build.stack([build.convert(words >> n & 2**new - 1, U32) for n in range(0, old, new)])
+
+
+def _joined(parts: Instruction, old: int, new: int) -> Instruction:
+    count = new // old
+    groups = build.reshape(
+        build.convert(parts, _word_type(new)), [parts.shape.size // count, count]
+    )
+    return functools.reduce(
+        operator.or_, (build.pick(groups, 1, n) << n * old for n in range(count))
+    )

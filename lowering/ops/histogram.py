@@ -3,12 +3,14 @@
 import math
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import S32, S64, U32, DType
+from lowering.hlo.dtypes import F32, S32, S64, U32, DType
 from lowering.hlo.graph import Instruction, full
 from lowering.ops import checked_indexing
 from lowering.ops.arguments import require, require_rank, require_real, torch_name
 from lowering.ops.checked_indexing import Positions
 from lowering.ops.conditions import holds
+
+_COUNTED_IN_FLOATS = 2**24
 
 
 def integer_histc(x: Instruction, bins: int, low: int, high: int) -> Instruction:
@@ -45,7 +47,10 @@ def float_histc(
         build.minimum(build.select(is_on_edge, nearest, quotient), bins - 1), S32
     )
     places = Positions(bin_of, is_counted & (values >= least) & (values <= greatest))
-    return build.convert(checked_indexing.count(bins, places), x.dtype)
+    if values.shape.size > _COUNTED_IN_FLOATS:
+        return build.convert(checked_indexing.count(bins, places), x.dtype)
+    zeros, ones = full((bins,), 0, F32), full(values.dims, 1, F32)
+    return build.convert(checked_indexing.scatter(zeros, [0], [places], ones, "add"), x.dtype)
 
 
 def _range_of(values: Instruction) -> tuple[Instruction, Instruction]:

@@ -143,7 +143,8 @@ def _views() -> Iterator[Case]:
             [[[3, 100, 0, 127], [64, 1, 120, 7]]],
         )
 
-    yield from map(view, ("uint8", "int32", "bfloat16"), ("int32", "int8", "int16"))
+    yield from map(view, ("uint8", "int32"), ("int32", "int8"))
+    yield view("int16", "bfloat16")._replace(indices=[[16256, 17096, 0]])
     yield view("float32", "int32")
 
 
