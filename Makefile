@@ -30,6 +30,7 @@ demo: $(INSTALLED)
 conformance: $(INSTALLED)
 	$(BIN)/python -m bench.conformance
 	$(BIN)/python -m bench.composition
+	$(BIN)/python -m bench.jax_harnesses
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m bench.fuzz

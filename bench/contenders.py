@@ -1,7 +1,6 @@
 """The ways to run torch_xla that are compared. Each needs a process of its own."""
 
 import importlib
-import importlib.metadata
 import os
 
 CONTENDERS = {
@@ -50,9 +49,8 @@ def _use_cpu_plugin() -> None:
             return library.library_path()
 
     xla_ext.unpatch()
-    wheel = importlib.metadata.distribution("xla-cpu-pjrt")
-    path = wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
-    callbacks.wrap(str(path), configure(settings(), "CPU"), Frontend(Mode, lambda: Reader(0), repr))
+    frontend = Frontend(lambda _: Mode(), lambda: Reader(0), repr, lambda: None)
+    callbacks.wrap(library.cpu_plugin_path(), configure(settings(), "CPU"), frontend)
     plugins.use_dynamic_plugins()
     _plugins.append(Plugin())
     plugins.register_plugin("CPU_PLUGIN", _plugins[0])

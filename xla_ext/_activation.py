@@ -5,21 +5,33 @@ import functools
 import importlib
 import importlib.util
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
+from xla_ext._runtime import reports
+from xla_ext._runtime.imports import after_import
 from xla_ext._runtime.settings import settings
+
+_TORCH, _JAX = (f"xla_ext._frontends.{name}.activation" for name in ("torch", "jax"))
+_OLDEST_JAX = (0, 7, 1)
 
 
 def on_import() -> None:
-    if not _is_command_line() and _has_torch():
+    if _is_command_line():
+        return
+    if not _is_installed("torch_xla") and _is_installed("jax"):
+        after_import("jax", activate_jax)
+    elif sys.modules.get("jax") and "torch" not in sys.modules:  # it may never want torch
+        after_import("torch_xla", activate)
+        after_import("torch", lambda: None if "torch_xla" in sys.modules else activate())
+    elif _is_installed("torch"):
         activate()
 
 
-def _has_torch() -> bool:
-    """Without it there is nothing to patch, and the functions below say what to install."""
-    with contextlib.suppress(ImportError):
-        return importlib.util.find_spec("torch") is not None
+def _is_installed(package: str) -> bool:
+    with contextlib.suppress(ImportError, ValueError):
+        return importlib.util.find_spec(package) is not None
     return False
 
 
@@ -43,6 +55,34 @@ def activate() -> None:
     importlib.import_module("xla_ext.ops")
 
 
+def activate_jax() -> None:
+    """In our own commands JAX is the reference, and so stays as it is."""
+    if _is_command_line():
+        return
+    if problem := _jax_problem():
+        raise ImportError(problem)
+    importlib.import_module(_JAX).activate()
+
+
+def follow_jax() -> None:
+    """Under `xla-ext run`, where a library may import a JAX that the script never uses."""
+    if problem := _jax_problem():
+        warnings.warn(f"JAX runs without xla-ext here. {problem}", stacklevel=1)
+    else:
+        activate_jax()
+
+
+def _jax_problem() -> str | None:
+    jax = importlib.import_module("jax")
+    if jax.__version_info__ >= _OLDEST_JAX:
+        return None
+    oldest = ".".join(map(str, _OLDEST_JAX))
+    return (
+        f"xla-ext needs JAX {oldest} or later, but {jax.__version__} is installed. "
+        "Run: pip install --upgrade jax"
+    )
+
+
 def patch() -> None:
     """Puts xla-ext's lowerings in place of torch_xla's. Importing the package does this."""
     _frontend().patch()
@@ -55,17 +95,21 @@ def unpatch() -> None:
 
 def status() -> dict[str, Any]:
     """What is in force, as plain data. It does not start the device."""
-    return dict(_frontend().status())
+    is_jax_alone = _JAX in sys.modules and _TORCH not in sys.modules
+    return dict((sys.modules[_JAX] if is_jax_alone else _frontend()).status())
 
 
 def report(*, clear: bool = False) -> dict[str, Any]:
     """What has been done to the programs compiled so far, as plain data. `clear` starts afresh.
 
-    Source lines and torch ops are known only under XLA_HLO_DEBUG=1.
+    For torch, source lines and ops are known only under XLA_HLO_DEBUG=1.
     """
-    return dict(_frontend().report(clear))
+    events, programs = reports.recorded(clear)
+    if _TORCH in sys.modules:
+        events += importlib.import_module("xla_ext._frontends.torch.fallbacks").events(clear)
+    return reports.as_report(events, programs)
 
 
 def _frontend() -> Any:
     activate()
-    return importlib.import_module("xla_ext._frontends.torch.activation")
+    return importlib.import_module(_TORCH)

@@ -1,4 +1,4 @@
-"""Where in the user's program an instruction comes from (recorded under XLA_HLO_DEBUG=1)."""
+"""Where in the user's program an instruction comes from (for torch, under XLA_HLO_DEBUG=1)."""
 
 import enum
 import functools
@@ -38,8 +38,15 @@ def origin_of(instruction: Instruction, module: Module) -> Origin:
     if not instruction.metadata:
         return Origin()
     metadata = MetadataProto.FromString(instruction.metadata)
-    op = metadata.op_type.replace("__", "::", 1) or metadata.op_name
+    op = metadata.op_type.replace("__", "::", 1) or _jax_op(metadata.op_name, instruction.opcode)
     return Origin(op, user_line(_frames(metadata, module.header.stack_frame_index)))
+
+
+def _jax_op(name: str, opcode: str) -> str:
+    """JAX gives a path of scopes such as `jit(step)/jit(remainder)`, or an argument's name."""
+    if name and opcode == "parameter":
+        return f"argument {name}"
+    return re.sub(r"^jit\((.*)\)$", r"\1", name.rpartition("/")[2])
 
 
 @functools.lru_cache(4096)

@@ -103,6 +103,8 @@ def sharded(x: Instruction, sharding: bytes) -> Instruction:
 
 
 def _may_duplicate(x: Instruction) -> bool:
-    return x.opcode not in ("parameter", "rng", "custom-call", "while") and not (
-        x.attributes.channel_id or x.attributes.replica_groups
+    fields = x.attributes
+    is_shared = (
+        fields.channel_id or fields.replica_groups or fields.HasField("collective_device_list")
     )
+    return x.opcode not in ("parameter", "rng", "custom-call", "while") and not is_shared

@@ -109,6 +109,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "scatter_indices_batching_dims": (6, "*int64"),
     },
     "ReplicaGroup": {"replica_ids": (1, "*int64")},
+    "DeviceList": {"replica_groups": (1, "*ReplicaGroup")},
     "Attribute": {"key": (1, "string"), "value": (2, "string")},
     "FrontendAttributes": {"entries": (1, "*Attribute")},
     "Instruction": {
@@ -153,8 +154,10 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "indices_are_sorted": (67, "bool"),
         "frontend_attributes": (68, "FrontendAttributes"),
         "unique_indices": (69, "bool"),
+        "rng_algorithm": (70, "int32"),
         "comparison_type": (72, "string"),
         "largest": (85, "bool"),
+        "collective_device_list": (87, "DeviceList"),
         "is_composite": (89, "bool"),
     },
     "Computation": {
@@ -187,8 +190,21 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "stack_frame_index": (17, "StackFrameIndex"),
         "buffer_donor": (18, "Donors"),
     },
-    "BuildOptions": {"allow_spmd_sharding_propagation_to_output": (12, "*bool")},
-    "CompileOptions": {"executable_build_options": (3, "BuildOptions")},
+    "DebugOptions": {
+        "xla_gpu_analytical_latency_estimator_options": (357, "*bytes"),
+        "xla_cpu_experimental_ynn_fusion_type": (422, "*int32"),
+        "xla_backend_extra_options": (500, "*bytes"),
+    },
+    "BuildOptions": {
+        "debug_options": (3, "DebugOptions"),
+        "num_partitions": (5, "int64"),
+        "allow_spmd_sharding_propagation_to_output": (12, "*bool"),
+        "allow_spmd_sharding_propagation_to_parameters": (18, "*bool"),
+    },
+    "CompileOptions": {
+        "executable_build_options": (3, "BuildOptions"),
+        "env_option_overrides": (7, "*bytes"),
+    },
     "Dump": {"hlo_module": (1, "bytes")},
     "ModuleConfig": {"entry_computation_layout": (1, "ProgramShape")},
     "ModuleWithConfig": {"hlo_module": (1, "bytes"), "config": (2, "ModuleConfig")},

@@ -40,7 +40,7 @@ def from_hlo(
 
 
 def as_text(program: bytes) -> str:
-    """StableHLO in any form, as text."""
+    """StableHLO in any form, as text with no source lines."""
     with _mlir() as converters:
         from jaxlib.mlir import ir
 

@@ -58,6 +58,7 @@ class Mode(NamedTuple):
     has_several_processes: bool = False
     # The interposer runs it, and so reads the checks' evidence and can store an output otherwise.
     is_interposed: bool = False
+    keeps_random_bits: bool = False  # of XLA's own generator, which costs more than ours
 
 
 class Sources(NamedTuple):

@@ -16,7 +16,7 @@ from lowering.passes.cpu import (
     short_fusions,
     tiled_updates,
 )
-from lowering.passes.legalize import decompose, fit_limits, stablehlo_output
+from lowering.passes.legalize import decompose, fit_limits, separate_regions, stablehlo_output
 from lowering.passes.legalize.limits import frequent_ids
 from lowering.passes.narrow import (
     float64_check,
@@ -25,6 +25,7 @@ from lowering.passes.narrow import (
     narrow_integers,
     threefry,
     verify_narrowed,
+    wide_top_k,
 )
 from lowering.passes.prepare import choose_ranges, inline_calls, report_wide_tensors
 from lowering.passes.rehearsal import rehearse
@@ -56,6 +57,7 @@ PASSES = (
     Pass(bounds_check.run, bounds_check.RULE),
     Pass(float64_check.run, float64_check.RULE, needs_downcast=True),
     # Narrow. Threefry and pairs are written with 64-bit integers, which may touch a float64.
+    Pass(wide_top_k.run, needs_downcast=True),
     Pass(threefry.run, needs_downcast=True),
     Pass(float_pairs.run, needs_downcast=True),
     Pass(narrow_integers.run, needs_downcast=True),
@@ -81,6 +83,8 @@ PASSES = (
     Pass(verify_narrowed.run, needs_downcast=True),
     # A rehearsal's errors lengthen chains too.
     Pass(short_fusions.run, short_fusions.RULE),
+    # Any pass may share a constant.
+    Pass(separate_regions.run),
 )
 
 RULES = (

@@ -141,5 +141,11 @@ def test_one_module_uses_the_private_names_of_torch_xla():
     assert users == ["private_api.py"]
 
 
+def test_one_module_uses_the_private_names_of_jax():
+    private = re.compile(r"\bjax\._[a-z]")
+    users = [x.name for x in (ROOT / "xla_ext").rglob("*.py") if private.search(x.read_text())]
+    assert users == ["private_api.py"]
+
+
 def test_each_op_name_has_its_op():
     assert sorted(xla_ext.status()["ops"]) == sorted(OpName)

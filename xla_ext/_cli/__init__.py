@@ -16,7 +16,7 @@ from xla_ext._version import __version__
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="xla-ext",
-        description="Run PyTorch/XLA models on backends with no 64-bit types.",
+        description="Run PyTorch/XLA and JAX programs on backends with no 64-bit types.",
         epilog="Exit status: 0 if all is well, 1 if a check fails, 2 for a usage or input error.",
     )
     parser.add_argument("--version", action="version", version=f"xla-ext {__version__}")

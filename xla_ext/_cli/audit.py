@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import collections
+import functools
 import json
 import os
 import subprocess
@@ -48,12 +49,12 @@ def main(options: argparse.Namespace) -> int:
     return int(options.strict and (has_wide_tensors or not programs))
 
 
+@functools.cache
 def report_at_exit() -> None:
     """Runs in each of the script's processes."""
-    from xla_ext._frontends.torch import fallbacks
-
     stem = Path(os.environ[_FOLDER_VARIABLE], str(os.getpid()))
-    fallbacks.track_lines(stem.with_suffix(".frames"))
+    # torch_xla writes its stacks there at each fallback, since its counters have no lines.
+    os.environ["XLA_FNTRACKER_FILE"] = str(stem.with_suffix(".frames"))
     # A forked child inherits this, and writes a file of its own.
     atexit.register(
         lambda: stem.with_name(f"{os.getpid()}.json").write_text(json.dumps(xla_ext.report()))

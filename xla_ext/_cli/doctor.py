@@ -17,7 +17,7 @@ _PACKAGES = ("torch", "torch_xla", "xla-cpu-pjrt", "protobuf", "numpy", "jax", "
 _SECONDS = 600
 
 # In a process of its own, because a broken installation may crash it.
-_TRIAL = """
+_TORCH_TRIAL = """
 import json, torch, xla_ext, torch_xla
 print(json.dumps(xla_ext.status()), flush=True)
 table = torch.arange(8.0).view(4, 2).to("xla").requires_grad_()
@@ -34,6 +34,15 @@ for chosen in (0, 1):
 if results[2].item() != 2:
     print("mistakes programs")
 """
+_JAX_TRIAL = """
+import json, jax, xla_ext.jax
+jax.config.update("jax_enable_x64", True)
+ids = jax.numpy.array([3, 50_000, 2_000_000_001])
+print(json.dumps(xla_ext.status()), flush=True)
+found = (ids * 1_000_003 % 1009).tolist()
+if found != [n * 1_000_003 % 1009 for n in ids.tolist()]:
+    raise SystemExit(f"the device computed {found}, which is wrong")
+"""
 _MISTAKEN_PROGRAMS = (
     "torch_xla takes a step for an earlier one, and gives wrong values, if the two differ only in "
     "which of several like tensors an op reads, and all of those were read before. Where your code "
@@ -43,12 +52,13 @@ _MISTAKEN_PROGRAMS = (
 
 def main(options: argparse.Namespace) -> int:
     versions = {package: environment.installed_version(package) for package in _PACKAGES}
-    status, trial_problem, notes = _trial()
-    problems = {
+    has_only_jax = versions["jax"] and not versions["torch_xla"]
+    status, trial_problem, notes = _trial(_JAX_TRIAL if has_only_jax else _TORCH_TRIAL)
+    of_torch = {
         "versions": environment.version_problem({p: versions[p] for p in ("torch", "torch_xla")}),
         "XLA_USE_32BIT_LONG": environment.stock_flag_problem(),
-        "end-to-end run": trial_problem,
     }
+    problems = ({} if has_only_jax else of_torch) | {"end-to-end run": trial_problem}
     versions = {"xla-ext": __version__, "python": platform.python_version(), **versions}
     if options.json:
         report = {
@@ -64,11 +74,11 @@ def main(options: argparse.Namespace) -> int:
     return int(any(problems.values()))
 
 
-def _trial() -> tuple[dict[str, Any] | None, str | None, list[str]]:
+def _trial(script: str) -> tuple[dict[str, Any] | None, str | None, list[str]]:
     """The status, what went wrong, and the faults of torch_xla that no setting mends."""
     try:
         result = subprocess.run(
-            [sys.executable, "-c", _TRIAL],
+            [sys.executable, "-c", script],
             capture_output=True,
             text=True,
             timeout=_SECONDS,

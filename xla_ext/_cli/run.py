@@ -36,7 +36,7 @@ def python_command(options: argparse.Namespace) -> list[str]:
 
 
 def patched_environment() -> dict[str, str]:
-    """Under this, every Python that imports torch_xla imports xla_ext too."""
+    """Under this, every Python that imports torch_xla or JAX imports xla_ext too."""
     environment = dict(os.environ)
     if not environment.get("XLA_EXT_DOWNCAST", "").strip():
         environment["XLA_EXT_DOWNCAST"] = "1"

@@ -15,7 +15,7 @@ _NEEDS_ACTION = {
     ),
     Action.DEMOTED: (
         "float64 was computed in float32",
-        "Compute it on the CPU if it needs more than 7 digits, and otherwise call .float() first.",
+        "Compute it on the CPU if it needs more than 7 digits, and otherwise cast it first.",
     ),
     Action.FELL_BACK: (
         "An op fell back to the CPU",

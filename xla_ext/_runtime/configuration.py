@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from lowering import profiles
 from lowering.hlo.intervals import Range
@@ -11,6 +12,7 @@ from lowering.passes.pipeline import choose_rules
 from lowering.passes.rules import Situation
 from xla_ext._runtime.op_names import OpName
 from xla_ext._runtime.settings import SettingError, Settings, require_known
+from xla_ext._version import __version__
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,18 @@ class Configuration:
     @property
     def needs_interposer(self) -> bool:
         return self.downcast or any(self.rules.values()) or self.settings.dump is not None
+
+    def status(self, device: str) -> dict[str, Any]:
+        return {
+            "version": __version__,
+            "device": device,
+            "backend": self.profile.name,
+            "downcast": self.downcast,
+            "interposer": self.needs_interposer,
+            "patched": False,
+            "ops": {},
+            "rules": self.rules,
+        }
 
     def context_for(self, module: Module, mode: Mode, seen: Mapping[int, Range] | None) -> Context:
         active = frozenset(name for name, is_on in self.rules.items() if is_on)

@@ -16,6 +16,7 @@ from lowering.hlo.module import Module
 from lowering.hlo.origins import Origin
 from lowering.hlo.schema import edited
 from lowering.passes.context import Action, Event
+from xla_ext._runtime.failures import calls
 
 _MOST_PLACES = 256
 
@@ -49,8 +50,11 @@ def event(cause: Cause, origin: Origin, change: str = "") -> Event:
 
 def explain(module: Module) -> Event | None:
     """None if this is the first program from here. Call it on the thread that compiles."""
-    outline, lines = _outline(module), _callers()
-    place = re.sub(r"\.\d+$", "", module.header.name), *lines
+    outline, line = _outline(module), calls.current_line(sys._getframe())
+    stack = [(frame.f_code, frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe())]
+    # JAX and autograd compile on threads of their own, where only the program tells of the place.
+    line = line or min((origin.line for origin in outline if origin.line), default="")
+    place = re.sub(r"\.\d+$", "", module.header.name), line, *stack
     with _lock:
         earlier = _latest.pop(place, None)
         _latest[place] = outline
@@ -58,15 +62,7 @@ def explain(module: Module) -> Event | None:
             del _latest[next(iter(_latest))]
     if earlier is None or not any(origin.line for origin in outline):
         return None
-    return _difference(earlier, outline) or event(
-        Cause.RESULTS, Origin("", origins.user_line(lines))
-    )
-
-
-def _callers() -> list[str]:
-    frames = traceback.walk_stack(sys._getframe())
-    lines = (f"{frame.f_code.co_filename}:{number}" for frame, number in frames)
-    return [line for line in lines if origins.owner_of(line) is not origins.Owner.FRAMEWORK]
+    return _difference(earlier, outline) or event(Cause.RESULTS, Origin("", line))
 
 
 def _outline(module: Module) -> _Outline:

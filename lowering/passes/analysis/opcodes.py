@@ -99,7 +99,13 @@ def term_count(x: Instruction) -> int:
             return math.prod(first.dims[axis] for axis in contracted)
         case "convolution":
             return x.operands[1].shape.size
-    return max((len(group.replica_ids) for group in fields.replica_groups), default=_MOST_DEVICES)
+    return max(group_sizes(x), default=_MOST_DEVICES)
+
+
+def group_sizes(x: Instruction) -> set[int]:
+    """Of a collective's groups of devices, which newer versions of XLA list in another field."""
+    groups = x.attributes.replica_groups or x.attributes.collective_device_list.replica_groups
+    return {len(group.replica_ids) for group in groups}
 
 
 def fold_lanes(x: Instruction) -> list[tuple[int, int]]:

@@ -7,23 +7,21 @@ from lowering.hlo import build, shardings
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module
+from lowering.passes.analysis.manual_sharding import ENTER, LEAVE, is_inside
 from lowering.passes.checks.guards import GUARD
 from lowering.passes.context import Context
 
-_ENTER, _LEAVE = "SPMDFullToShardShape", "SPMDShardToFullShape"
-
 
 def run(module: Module, context: Context) -> Module:
-    if not any(_target(x) == _ENTER for x in module.entry.instructions):
+    if not any(x.attributes.custom_call_target == ENTER for x in module.instructions()):
         return module
     inside: set[Instruction] = set()
 
     def replacement(x: Instruction) -> Instruction:
-        is_inside = _target(x) == _ENTER or not inside.isdisjoint(x.operands)
         if x.opcode == GUARD and x.operands[1] in inside:
             value, *findings = x.operands
             x = x.replace(operands=[value, *(_left(y) if y in inside else y for y in findings)])
-        if is_inside and _target(x) != _LEAVE:
+        if is_inside(x, inside):
             inside.add(x)
         return x
 
@@ -33,9 +31,5 @@ def run(module: Module, context: Context) -> Module:
 def _left(x: Instruction) -> Instruction:
     local = build.make("custom-call", x.shape, x, custom_call_target="Sharding")
     local = local.annotated(b"", shardings.MANUAL)
-    outside = build.make("custom-call", x.shape, local, custom_call_target=_LEAVE)
+    outside = build.make("custom-call", x.shape, local, custom_call_target=LEAVE)
     return outside.annotated(b"", shardings.REPLICATED)
-
-
-def _target(x: Instruction) -> str:
-    return str(x.attributes.custom_call_target) if x.opcode == "custom-call" else ""

@@ -15,17 +15,15 @@ from lowering.hlo.module import Module
 from lowering.hlo.rewrite import forwarded_element, inherit_annotations, rewrite_module
 from lowering.hlo.shapes import Shape
 from lowering.passes.context import Context
-from lowering.passes.narrow import float_pairs
-
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_KEY_PARITY = 0x1BD11BDA
-_KEY_INJECTIONS = 5
+from lowering.passes.narrow import ciphers, float_pairs, xla_random
 
 
 def run(module: Module, context: Context) -> Module:
     draws: set[Instruction] = set()
 
     def replacement(x: Instruction) -> Instruction | None:
+        if x.opcode == "rng-bit-generator" and context.mode.keeps_random_bits:
+            return inherit_annotations(x, build.make_tuple(xla_random.generate(x)))
         if x.opcode == "rng-bit-generator":
             state, bits = _generate(x.operands[0], x.shape.elements[1])
             draws.add(bits)
@@ -67,18 +65,11 @@ def _cipher(dims: tuple[int, ...]) -> Computation:
     def encrypt(
         key0: Instruction, key1: Instruction, high: Instruction, low: Instruction
     ) -> list[Instruction]:
-        keys = [key0, key1, key0 ^ key1 ^ _KEY_PARITY]
         position = _positions(dims)
-        x1 = position + low
-        x0 = build.convert(x1 < position, U32) + (high + keys[0])
-        x1 = x1 + keys[1]
-        for injection in range(1, _KEY_INJECTIONS + 1):
-            for rotation in _ROTATIONS[(injection - 1) % 2]:
-                x0 = x0 + x1
-                x1 = (x1 << rotation | x1 >> 32 - rotation) ^ x0
-            x0 = x0 + keys[injection % 3]
-            x1 = x1 + (keys[(injection + 1) % 3] + injection)
-        return [x0, x1]
+        counter = position + low
+        return ciphers.threefry(
+            [key0, key1], [build.convert(counter < position, U32) + high, counter]
+        )
 
     if math.prod(dims) > 2**32:
         raise LoweringError(

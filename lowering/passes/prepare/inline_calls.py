@@ -1,5 +1,7 @@
 """Flattens calls and tuples, so that later passes see a step's whole data flow."""
 
+import functools
+
 from lowering.hlo.dtypes import F64, WIDE
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
@@ -16,13 +18,13 @@ from lowering.passes.context import Context
 
 
 def run(module: Module, context: Context) -> Module:
-    return rewrite_module(module, _flatten)
+    return rewrite_module(module, functools.partial(_flatten, context))
 
 
-def _flatten(x: Instruction) -> Instruction | None:
+def _flatten(context: Context, x: Instruction) -> Instruction | None:
     if x.opcode not in ("call", "fusion") or x.called[0].effects:
         return forwarded_element(x)
-    return None if _is_kernel(x) else _inline(x)
+    return None if _is_kernel(x) else _inline(x, context)
 
 
 def _is_kernel(x: Instruction) -> bool:
@@ -37,10 +39,11 @@ def _is_kernel(x: Instruction) -> bool:
     return x.operands[0].dtype is not F64 and (bool(indices) or not x.operands[0].dtype.is_integer)
 
 
-def _inline(call: Instruction) -> Instruction:
+def _inline(call: Instruction, context: Context) -> Instruction:
     def at_call_site(x: Instruction) -> Instruction | None:
-        if call.metadata and not x.metadata:
+        # JAX lowers a library function once, for all of its calls.
+        if call.metadata and not (x.metadata and context.origin(x).line):
             x = x.annotated(call.metadata, x.sharding)
-        return replaced(x, _flatten, unshared_random)
+        return replaced(x, functools.partial(_flatten, context), unshared_random)
 
     return inherit_annotations(call, substitute(call.called[0], call.operands, at_call_site).root)

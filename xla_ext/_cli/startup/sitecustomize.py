@@ -1,4 +1,4 @@
-"""Imports xla_ext right after torch_xla. A process that never imports torch_xla pays nothing."""
+"""Imports xla_ext right after torch_xla or JAX. A process that imports neither pays nothing."""
 
 import importlib
 import importlib.machinery
@@ -9,19 +9,28 @@ from pathlib import Path
 from typing import Any
 
 
-class _AfterTorchXla:
+class _AfterFramework:
+    """xla_ext has such a finder too, but may not be imported before a framework is."""
+
+    def __init__(self, framework: str) -> None:
+        self._framework = framework
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch_xla":
+        if name != self._framework:
             return None
-        sys.meta_path.remove(self)
+        position = sys.meta_path.index(self)
+        del sys.meta_path[position]
         spec: Any = importlib.util.find_spec(name)
+        sys.meta_path.insert(position, self)  # it may only be asked whether the package is there
         if spec is None:
             return None
         execute = spec.loader.exec_module
 
         def execute_and_patch(module: Any) -> None:
             execute(module)
-            importlib.import_module("xla_ext")
+            activation = importlib.import_module("xla_ext._activation")
+            if name == "jax":
+                activation.follow_jax()
             if os.environ.get("_XLA_EXT_AUDIT"):
                 importlib.import_module("xla_ext._cli.audit").report_at_exit()
 
@@ -36,5 +45,5 @@ def _run_shadowed_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-sys.meta_path.insert(0, _AfterTorchXla())
+sys.meta_path[:0] = map(_AfterFramework, ("torch_xla", "jax"))
 _run_shadowed_sitecustomize()

@@ -3,13 +3,11 @@
 import os
 from typing import Any
 
-from xla_ext._frontends.torch import fallbacks, neighbours, registration, sparse_adam
+from xla_ext._frontends.torch import neighbours, registration, sparse_adam
 from xla_ext._frontends.torch.kernels import dispatch
 from xla_ext._frontends.torch.kernels.registry import OPS
-from xla_ext._runtime import reports
 from xla_ext._runtime.configuration import configure
 from xla_ext._runtime.settings import settings
-from xla_ext._version import __version__
 
 
 def activate() -> None:
@@ -31,19 +29,6 @@ def unpatch() -> None:
 
 def status() -> dict[str, Any]:
     device = registration.device_type()
-    configuration = configure(settings(), device)
-    return {
-        "version": __version__,
-        "device": device,
-        "backend": configuration.profile.name,
-        "downcast": configuration.downcast,
-        "interposer": configuration.needs_interposer,
-        "patched": dispatch.is_installed(),
-        "ops": {name: name in dispatch.installed_names() for name in OPS},
-        "rules": configuration.rules,
-    }
-
-
-def report(clear: bool) -> dict[str, Any]:
-    events, programs = reports.recorded(clear)
-    return reports.as_report(events + fallbacks.events(clear), programs)
+    ops = {name: name in dispatch.installed_names() for name in OPS}
+    patches = {"patched": dispatch.is_installed(), "ops": ops}
+    return configure(settings(), device).status(device) | patches

@@ -15,11 +15,6 @@ _lock = threading.Lock()
 _forgotten: collections.Counter[str] = collections.Counter()
 
 
-def track_lines(path: Path) -> None:
-    """Has torch_xla write its stacks to `path` at each fallback; its counters have no lines."""
-    os.environ["XLA_FNTRACKER_FILE"] = str(path)
-
-
 def events(clear: bool) -> collections.Counter[Event]:
     with _lock:
         calls = _calls() - _forgotten

@@ -3,7 +3,6 @@
 The device may be chosen, and its plugin registered, after the import; both are followed.
 """
 
-import importlib.metadata
 import os
 from typing import Any
 
@@ -20,6 +19,7 @@ from xla_ext._runtime import dump
 from xla_ext._runtime.configuration import Configuration, checked_configuration, configure
 from xla_ext._runtime.frontend import Frontend
 from xla_ext._runtime.interposer import callbacks, library
+from xla_ext._runtime.interposer.executable_cache import Folder
 from xla_ext._runtime.settings import SettingError, Settings
 
 # The runtime holds only the C++ half of a plugin.
@@ -79,7 +79,13 @@ def _prepare(configuration: Configuration) -> None:
         dump.prepare(configuration.settings.dump)
 
 
-def _current_mode() -> Mode:
+def _cache_folder() -> Folder | None:
+    path = os.environ.get("XLA_PERSISTENT_CACHE_PATH")
+    is_read_only = os.environ.get("XLA_PERSISTENT_CACHE_READ_ONLY", "").lower()
+    return Folder(path, is_read_only in ("", "0", "false")) if path else None
+
+
+def _current_mode(_options: bytes) -> Mode:
     is_spmd = torch_xla.runtime.is_spmd()
     return Mode(is_spmd, is_spmd and torch_xla.runtime.process_count() > 1, is_interposed=True)
 
@@ -99,7 +105,7 @@ class _Interposed(plugins.DevicePlugin):
         try:
             path = os.fspath(self._plugin.library_path())
             _prepare(self._configuration)
-            frontend = Frontend(_current_mode, saving.current_reader, _hlo_as_text)
+            frontend = Frontend(_current_mode, saving.current_reader, _hlo_as_text, _cache_folder)
             callbacks.wrap(path, self._configuration, frontend)
         except BaseException as error:  # Ctrl-C too
             library.refuse(f"the device cannot start: {str(error) or type(error).__name__}")
@@ -141,8 +147,7 @@ class _CpuPlugin(plugins.DevicePlugin):
     def library_path(self) -> str:
         os.putenv = self._putenv
         os.putenv("PJRT_DEVICE", "CPU")
-        wheel = importlib.metadata.distribution("xla-cpu-pjrt")
-        return str(wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"))
+        return library.cpu_plugin_path()
 
     def client_create_options(self) -> dict[str, Any]:
         count = int(os.environ.get("CPU_NUM_DEVICES", "1"))

@@ -2,13 +2,14 @@
 
 import collections
 import dataclasses
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from xla_ext._runtime import notices
 from xla_ext._runtime.failures import calls, wording
-from xla_ext._runtime.interposer import launches
+from xla_ext._runtime.interposer import launches, library
 from xla_ext._runtime.interposer.launches import FailedCheck
 
 _MOST_KEPT = 10_000
@@ -57,16 +58,12 @@ class _Failure:
         is_same_op = self.kind == earlier.kind or earlier.is_backward
         return is_same_op and new.step == old.step and new.launch != old.launch
 
-    def settle(self, device: int) -> None:
-        self.settled_on.add(device)
-        for number in self.numbers:
-            launches.forgive(number)
 
-
-class _Ledger:
+class Ledger:
     """A failure is settled on a device once a sync or the main thread has raised it there."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: launches.FailureLog, counts_steps: bool = True) -> None:
+        self.log, self._counts_steps = log, counts_steps
         self._lock = threading.RLock()
         self._by_number: dict[int, _Failure] = {}
         self._taken = 0
@@ -93,35 +90,44 @@ class _Ledger:
             for failure in own:
                 failure.refused.add(thread)
                 if thread is threading.main_thread():
-                    failure.settle(reader.device)
+                    self._settle(failure, reader.device)
             return _reported([*own, *others])
 
     def raise_pending(self, device: int) -> None:
         """At a sync."""
-        if self._synced_through.get(device, 0) == launches.failure_count():
+        if self._synced_through.get(device, 0) == self.log.count():
             return
         with self._lock:
             self._take_new()
             unsettled = self._unsettled(device)
             self._synced_through[device] = self._taken
             for failure in unsettled:
-                failure.settle(device)
+                self._settle(failure, device)
             if news := [f for f in unsettled if threading.current_thread() not in f.told]:
                 raise RuntimeError(f"xla-ext: {_reported(news)}")
 
-    def unreported(self) -> str | None:
+    def report_at_exit(self) -> None:
+        """Prints what no read or sync has raised, and then the exit status is 1."""
+        self.log.wait_for_all()
         with self._lock:
             self._take_new()
-            news = [failure for failure in self._recent if not failure.reported_at]
-            return _reported(news) if news else None
+            if news := [failure for failure in self._recent if not failure.reported_at]:
+                print(f"RuntimeError: xla-ext: {_reported(news)}", file=sys.stderr)
+                launches.fail_at_exit()
+
+    def _settle(self, failure: _Failure, device: int) -> None:
+        failure.settled_on.add(device)
+        self.log.forgive(failure.numbers)
 
     def _unsettled(self, device: int) -> list[_Failure]:
         through = self._synced_through.get(device, 0)
         return [f for f in self._recent if f.failed.number > through and device not in f.settled_on]
 
     def _take_new(self) -> None:
-        self._taken = launches.failure_count()
-        new = [_Failure.of(failed) for failed in launches.take_failed_checks()]
+        self._taken = self.log.count()
+        new = [
+            _Failure.of(x if self._counts_steps else x._replace(step=0)) for x in self.log.take()
+        ]
         for failure in sorted(new, key=lambda f: (f.failed.launch, f.is_backward)):
             self._taken = max(self._taken, failure.failed.number)
             self._by_number[failure.failed.number] = self._entered(failure)
@@ -133,7 +139,7 @@ class _Ledger:
             if failure.repeats(earlier):
                 earlier.numbers += failure.numbers
                 if earlier.settled_on:
-                    launches.forgive(failure.failed.number)
+                    self.log.forgive(failure.numbers)
                 return earlier
         self._recent.append(failure)
         return failure
@@ -150,4 +156,4 @@ def _reported(failures: list[_Failure]) -> str:
     return _text_of(failures)
 
 
-LEDGER = _Ledger()
+LEDGER = Ledger(launches.FailureLog(library.loaded))  # of the library itself, which torch_xla uses

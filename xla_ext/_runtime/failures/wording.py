@@ -14,10 +14,10 @@ _MOST_LINES, _MOST_FAILURES = 3, 20
 
 
 def describe(failed: FailedCheck, lines: Sequence[str]) -> str:
-    check = failed.check
+    """Step 0 is that of a framework which has no steps."""
+    check, where = failed.check, f"in step {failed.step}" if failed.step else "on the device"
     if check is None:
-        return f"a program of step {failed.step} failed on the device, so its checks are unknown."
-    where = f"in step {failed.step}"
+        return f"a program failed {where}, so its checks are unknown."
     if lines:
         more = " or another line" if len(lines) > _MOST_LINES else ""
         where += f", from the op at {' or '.join(lines[:_MOST_LINES])}{more}."

@@ -15,11 +15,10 @@ from lowering.passes.narrow import float_pairs
 from xla_ext._runtime import notices, reports
 from xla_ext._runtime.configuration import Configuration
 from xla_ext._runtime.dump import Dump
-from xla_ext._runtime.failures.ledger import LEDGER
 from xla_ext._runtime.frontend import Frontend
-from xla_ext._runtime.interposer import answers, compiler, helper, launches, library, residency
+from xla_ext._runtime.interposer import answers, compiler, helper, launches, residency
 from xla_ext._runtime.interposer.answers import Answer, Question
-from xla_ext._runtime.interposer.executable_cache import current_cache
+from xla_ext._runtime.interposer.executable_cache import cache_in
 from xla_ext._runtime.interposer.library import Bytes
 
 # Numbered as Notice in the header.
@@ -60,7 +59,7 @@ class _Setup(ctypes.Structure):
 
 
 def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> None:
-    """Makes the library stand for the plugin at `plugin_path`, or fail to start, saying why."""
+    """Makes the library stand for the plugin at `plugin_path`."""
     listener = _Listener(plugin_path, configuration, frontend)
     command = [*map(os.fsencode, helper.command()), None]
     setup = _Setup(
@@ -68,7 +67,7 @@ def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> 
         (c_char_p * len(command))(*command),
         configuration.downcast,
         configuration.rules[float_pairs.RULE.name],
-        *residency.thresholds(configuration.on_cpu),
+        *residency.thresholds(configuration.on_cpu, frontend.reads_only_code),
         Bytes(),
         _Ask(listener.ask),
         # Through a callback, which takes the GIL but runs no bytecode that the signal could stop.
@@ -80,8 +79,8 @@ def wrap(plugin_path: str, configuration: Configuration, frontend: Frontend) -> 
     setup.stand_in.fill(residency.stand_in())
     # C calls into it until the process ends, which is after Python has cleared its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(setup))
-    if problem := library.loaded().xla_ext_wrap(ctypes.byref(setup)):
-        library.refuse(
+    if problem := frontend.ledger.log.library().xla_ext_wrap(ctypes.byref(setup)):
+        raise RuntimeError(
             f"cannot use the PJRT plugin {plugin_path}: {problem.decode(errors='replace')}. "
             "Install or update the backend's plugin, and check that it runs without xla-ext."
         )
@@ -117,7 +116,8 @@ class _Listener:
     def _compile(
         self, code_format: bytes, code: bytes, options: bytes, live_buffers: bytes
     ) -> Answer:
-        mode, cache = self.frontend.current_mode(), current_cache(self.plugin_path)
+        mode = self.frontend.mode_for(options)
+        cache = cache_in(self.frontend.cache_folder(), self.plugin_path)
         job = compiler.Job(code_format.decode(), code, options, self.configuration, mode, cache)
         hlo = job.as_hlo()
         dump = self._dump(hlo)
@@ -130,7 +130,7 @@ class _Listener:
     def _read(self, facts: bytes, *_: bytes) -> Answer:
         numbers, is_integer = launches.read_facts(facts)
         reader = self.frontend.current_reader()
-        objection = LEDGER.objection(numbers, is_integer, reader)
+        objection = self.frontend.ledger.objection(numbers, is_integer, reader)
         if objection and reader.postpone:
             reader.postpone(objection)
             return _CONSENT

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import os
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +24,12 @@ from lowering.passes.rehearsal import rehearse
 from lowering.passes.sparse import stored_rows
 from xla_ext._runtime import recompiles
 from xla_ext._runtime.configuration import Configuration
-from xla_ext._runtime.interposer import original_signature, output_shardings, variants
+from xla_ext._runtime.interposer import (
+    compile_options,
+    original_signature,
+    output_shardings,
+    variants,
+)
 from xla_ext._runtime.interposer.executable_cache import Cache
 from xla_ext._runtime.interposer.manifest import private_part, write_manifest
 
@@ -82,7 +88,7 @@ def first_variant(job: Job, hlo: bytes, live_buffers: bytes) -> Variant:
     module = read_module(hlo)
     seen = variants.guess(argument_leaves(module.entry), live_buffers, job.mode.is_spmd)
     variant = _variant(job, module, seen, count=1)
-    if module.header.stack_frame_index.file_names and (cause := recompiles.explain(module)):
+    if os.environ.get("XLA_HLO_DEBUG") == "1" and (cause := recompiles.explain(module)):
         variant.events[cause] += 1
     return variant
 
@@ -176,4 +182,5 @@ def _variant(
     signature = host_program_shape(original).SerializeToString()
     private = pickle.dumps(_Recipe(signature, module.extras, kept, accepted, count))
     manifest = write_manifest(context, module, private, job.code_format == "mlir", least_in_rows)
-    return Variant(code, job.options, manifest, hlo, context.events, context.losses)
+    options = compile_options.fitted(job.options, original, module, job.configuration.on_cpu)
+    return Variant(code, options, manifest, hlo, context.events, context.losses)

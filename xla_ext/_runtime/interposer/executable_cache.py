@@ -1,7 +1,8 @@
-"""Keeps compiled programs in the folder given to `initialize_cache`.
+"""Keeps compiled programs in the folder of the framework's persistent cache.
 
-torch_xla 2.9 cannot load an executable through any plugin, so the interposer does it in place of a
-compile. The key is the program after the passes, so it covers every setting and version of ours.
+torch_xla 2.9 cannot load an executable through any plugin, and JAX's key knows nothing of the
+passes. So the interposer loads one in place of a compile. The key is the program after the passes,
+which covers every setting and version of ours.
 """
 
 import contextlib
@@ -11,10 +12,16 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from lowering.hlo.schema import ModuleProto, edited
+from lowering.hlo import stablehlo
+from lowering.hlo.schema import CompileOptionsProto, ModuleProto, edited
 
 _COMPILER_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NEURON_CC_FLAGS")
 _DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+class Folder(NamedTuple):
+    path: str
+    is_writable: bool = True
 
 
 class Cache(NamedTuple):
@@ -25,26 +32,29 @@ class Cache(NamedTuple):
     def entry_for(self, code_format: str, code: bytes, options: bytes) -> Path:
         if code_format == "hlo":  # the name and the id count the programs that came before
             code = edited(ModuleProto.FromString(code), name=None, id=None).SerializeToString()
-        key = hashlib.sha256(repr((self.compiler, options)).encode() + code).hexdigest()
+        else:  # an edit that only moves lines keeps the entry
+            code = stablehlo.as_text(code).encode()
+        key = hashlib.sha256(repr((self.compiler, _in_order(options))).encode() + code).hexdigest()
         return self.folder / f"xla-ext-{key}"
 
 
-def current_cache(plugin: str) -> Cache | None:
-    folder = os.environ.get("XLA_PERSISTENT_CACHE_PATH")
-    if not folder:
+def _in_order(options: bytes) -> bytes:
+    """Each process writes the entries of a map in another order."""
+    parsed = CompileOptionsProto.FromString(options)
+    debug = parsed.executable_build_options.debug_options
+    parsed.env_option_overrides.sort()
+    debug.xla_backend_extra_options.sort()
+    debug.xla_gpu_analytical_latency_estimator_options.sort()
+    return bytes(parsed.SerializeToString())
+
+
+def cache_in(folder: Folder | None, plugin: str) -> Cache | None:
+    if folder is None:
         return None
     build = Path(plugin).stat() if Path(plugin).exists() else None
-    compiler = (
-        plugin,
-        build and (build.st_size, build.st_mtime_ns),
-        *map(os.getenv, _COMPILER_FLAGS),
-    )
-    is_writable = os.environ.get("XLA_PERSISTENT_CACHE_READ_ONLY", "0").lower() in (
-        "",
-        "0",
-        "false",
-    )
-    return Cache(Path(folder).absolute(), repr(compiler), is_writable)
+    version = build and (build.st_size, build.st_mtime_ns)
+    compiler = plugin, version, *map(os.getenv, _COMPILER_FLAGS)
+    return Cache(Path(folder.path).absolute(), repr(compiler), folder.is_writable)
 
 
 def load(entry: Path) -> bytes | None:

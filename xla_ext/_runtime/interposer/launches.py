@@ -4,6 +4,7 @@ import ctypes
 import functools
 import struct
 import time
+from collections.abc import Callable, Iterable
 from ctypes import c_uint64
 from typing import Any, NamedTuple
 
@@ -73,34 +74,37 @@ def queue_of(device: int) -> Queue | None:
     return Queue(handle) if handle else None
 
 
-def wait_for_all() -> None:
-    library.loaded().xla_ext_wait(None)
+class FailureLog:
+    """The failed checks that one copy of the library has seen."""
 
+    def __init__(self, load: Callable[[], ctypes.CDLL]) -> None:
+        self.library = load
 
-def failure_count() -> int:
-    return int(_failure_counter().value)
+    @functools.cached_property
+    def _counter(self) -> Any:
+        return c_uint64.in_dll(self.library(), "xla_ext_failure_count")
 
+    def wait_for_all(self) -> None:
+        self.library().xla_ext_wait(None)
 
-@functools.cache
-def _failure_counter() -> Any:
-    return c_uint64.in_dll(library.loaded(), "xla_ext_failure_count")
+    def count(self) -> int:
+        return int(self._counter.value)
 
+    def take(self) -> list[FailedCheck]:
+        taken: list[FailedCheck] = []
+        self.library().xla_ext_hand_over_failures(_Take(lambda each: taken.append(each[0].read())))
+        return taken
 
-def take_failed_checks() -> list[FailedCheck]:
-    taken: list[FailedCheck] = []
-    library.loaded().xla_ext_hand_over_failures(_Take(lambda each: taken.append(each[0].read())))
-    return taken
+    def forgive(self, numbers: Iterable[int]) -> None:
+        """From now on, what is computed from a float that these spoiled counts as sound."""
+        for number in numbers:
+            self.library().xla_ext_forgive(c_uint64(number))
 
 
 def read_facts(facts: bytes) -> tuple[list[int], bool]:
     """The numbers of the failures that have spoiled a buffer, and whether it holds integers."""
     last, bits, is_integer = struct.unpack("3Q", facts)
     return [last - n for n in reversed(range(64)) if bits >> n & 1], bool(is_integer)
-
-
-def forgive(number: int) -> None:
-    """From now on, what is computed from a float that this failure spoiled counts as sound."""
-    library.loaded().xla_ext_forgive(c_uint64(number))
 
 
 def fail_at_exit() -> None:

@@ -2,7 +2,10 @@
 
 import ctypes
 import functools
+import importlib.metadata
 import importlib.util
+import os
+import shutil
 
 
 class Bytes(ctypes.Structure):
@@ -26,9 +29,26 @@ def library_path() -> str:
     return spec.origin
 
 
+def cpu_plugin_path() -> str:
+    """OpenXLA's, which takes the place of a framework's built-in client."""
+    wheel = importlib.metadata.distribution("xla-cpu-pjrt")
+    return str(wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"))
+
+
 @functools.cache
 def loaded() -> ctypes.CDLL:
-    library = ctypes.CDLL(library_path())
+    return _opened(library_path())
+
+
+def new_copy() -> tuple[str, ctypes.CDLL]:
+    """A library wraps one plugin, and keeps its state in globals. A copy has its own."""
+    path = f"/proc/self/fd/{os.memfd_create('libinterposer')}"
+    shutil.copyfile(library_path(), path)
+    return path, _opened(path)
+
+
+def _opened(path: str) -> ctypes.CDLL:
+    library = ctypes.CDLL(path)
     library.xla_ext_wrap.restype = ctypes.c_char_p
     library.xla_ext_queue.restype = ctypes.c_void_p
     library.xla_ext_end_sync.restype = ctypes.c_uint64

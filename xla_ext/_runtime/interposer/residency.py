@@ -10,10 +10,10 @@ from lowering.hlo.shapes import tuple_shape
 _LIMIT = Path("/proc/sys/vm/max_map_count")
 
 
-def thresholds(on_cpu: bool) -> tuple[int, int]:
+def thresholds(on_cpu: bool, may_stand_in: bool) -> tuple[int, int]:
     """From the first on, new programs can be unloaded, and from the second on they are."""
     limit = int(_LIMIT.read_text()) if on_cpu and _LIMIT.exists() else 0
-    return limit // 3, limit * 2 // 3
+    return limit // 3 if may_stand_in else 0, limit * 2 // 3
 
 
 def stand_in() -> bytes:

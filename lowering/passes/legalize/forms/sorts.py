@@ -12,6 +12,7 @@ from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.intervals import Range
 from lowering.hlo.shapes import Shape
 from lowering.passes.analysis.extremes import counts_along
+from lowering.passes.analysis.top_k import top_k_by_sorting
 from lowering.passes.legalize.forms.lanes import Lanes, applied
 from lowering.passes.legalize.forms.registry import Facts, decomposes
 
@@ -58,16 +59,6 @@ def _with_payload(x: Instruction, facts: Facts) -> Instruction | None:
 def _integer_top_k(x: Instruction, facts: Facts) -> Instruction | None:
     is_top_k = x.opcode == "topk" or x.attributes.custom_call_target in TOP_K_CALLS
     return top_k_by_sorting(x) if is_top_k and x.operands[0].dtype.is_integer else None
-
-
-def top_k_by_sorting(x: Instruction) -> Instruction:
-    """For integers."""
-    (values,), (kept, places) = x.operands, x.shape.elements
-    is_largest = x.opcode != "topk" or x.attributes.largest
-    axis = values.rank - 1
-    keys, order = build.sort([~values if is_largest else values], build.iota(values.dims, axis))
-    results = ~keys if is_largest else keys, build.convert(order, places.dtype)
-    return build.make_tuple(build.slice_along(y, axis, 0, kept.dims[-1]) for y in results)
 
 
 def _sorted(x: Instruction, facts: Facts) -> Instruction:

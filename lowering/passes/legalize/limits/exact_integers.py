@@ -11,11 +11,11 @@ from lowering.hlo.graph import Instruction, full
 from lowering.hlo.module import Module
 from lowering.passes.analysis import opcodes
 from lowering.passes.analysis.ranges import RangeAnalysis
+from lowering.passes.analysis.top_k import top_k_by_sorting
 from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.legalize.forms.rows import gather_by_one_id, with_leading_axis
 from lowering.passes.legalize.forms.scatters import by_sorting
-from lowering.passes.legalize.forms.sorts import top_k_by_sorting
 from lowering.passes.legalize.limits import match_limits
 from lowering.passes.narrow.integers import limbs
 from lowering.passes.narrow.integers.words import Pair

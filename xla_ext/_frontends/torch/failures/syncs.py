@@ -3,7 +3,6 @@
 import atexit
 import functools
 import os
-import sys
 from collections.abc import Callable
 
 import torch_xla
@@ -64,7 +63,4 @@ def _report_at_exit(owner: int) -> None:
         return
     if launches.queue_of(launches.ALL_DEVICES):
         private_api.wait_for_launches(on_all_devices=True)
-        launches.wait_for_all()
-    if text := LEDGER.unreported():
-        print(f"RuntimeError: xla-ext: {text}", file=sys.stderr)
-        launches.fail_at_exit()
+    LEDGER.report_at_exit()

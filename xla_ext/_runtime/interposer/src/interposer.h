@@ -66,7 +66,7 @@ typedef struct {
 } Setup;
 
 extern Setup setup;
-extern PJRT_Client* client;  // torch_xla makes one
+extern PJRT_Client* client;  // a framework makes one
 extern PJRT_Api real;  // entries that the wrapped plugin lacks are NULL
 
 // Copies a PJRT struct of any age into a zeroed one of the size that this header knows.
@@ -76,6 +76,10 @@ Ask ask_python;
 void close_answer(Answer* answer);
 void destroy_buffer(PJRT_Buffer* buffer);
 void destroy_event(PJRT_Event* event);
+
+// ---- extensions.c
+
+PJRT_Extension_Base* wrap_extensions(const PJRT_Extension_Base* given);
 
 // ---- helper.c
 
@@ -347,6 +351,7 @@ PJRT_Buffer_ToHostBuffer buffer_to_host;
 
 // ---- raw_access.c: entries that would carry 64-bit data past us
 
+PJRT_Buffer_IsOnCpu buffer_is_on_cpu;
 PJRT_Buffer_CopyRawToHost buffer_copy_raw_to_host;
 PJRT_Buffer_OpaqueDeviceMemoryDataPointer buffer_memory_pointer;
 PJRT_Buffer_UnsafePointer buffer_unsafe_pointer;

@@ -1,4 +1,4 @@
-// Loads the wrapped plugin and builds the table of entries that torch_xla gets.
+// Loads the wrapped plugin and builds the table of entries that the framework gets.
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
@@ -86,6 +86,7 @@ static void interpose(void) {
 #define WRAP(entry, wrapper) \
   if (real.entry) ours.entry = wrapper
   ours = real;
+  ours.extension_start = wrap_extensions(real.extension_start);
   // A caller that saw a later version could call an entry that is cut from the table.
   int* minor_version = &ours.pjrt_api_version.minor_version;
   if (*minor_version > PJRT_API_MINOR) *minor_version = PJRT_API_MINOR;
@@ -114,6 +115,7 @@ static void interpose(void) {
   WRAP(PJRT_Buffer_CopyToDevice, buffer_copy_to_device);
   WRAP(PJRT_Buffer_CopyToMemory, buffer_copy_to_memory);
   WRAP(PJRT_Buffer_ToHostBuffer, buffer_to_host);
+  WRAP(PJRT_Buffer_IsOnCpu, buffer_is_on_cpu);
   WRAP(PJRT_Buffer_CopyRawToHost, buffer_copy_raw_to_host);
   WRAP(PJRT_Buffer_OpaqueDeviceMemoryDataPointer, buffer_memory_pointer);
   WRAP(PJRT_Buffer_UnsafePointer, buffer_unsafe_pointer);

@@ -19,6 +19,12 @@ static PJRT_Error* on_raw_access(PJRT_Buffer** buffer) {
   return error ? error : make_dense(ask_helper, buffer);
 }
 
+// JAX reads the memory of a buffer on a CPU in place, and asks for a copy of any other.
+PJRT_Error* buffer_is_on_cpu(PJRT_Buffer_IsOnCpu_Args* args) {
+  args->is_on_cpu = false;
+  return wide_buffer(args->buffer) ? NULL : real.PJRT_Buffer_IsOnCpu(args);
+}
+
 PJRT_Error* buffer_copy_raw_to_host(PJRT_Buffer_CopyRawToHost_Args* args) {
   PJRT_Error* error = on_raw_access(&args->buffer);
   return error ? error : real.PJRT_Buffer_CopyRawToHost(args);

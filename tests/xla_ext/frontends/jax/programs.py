@@ -1,0 +1,202 @@
+"""Ordinary JAX programs in 64-bit mode. Each gives the same results with and without xla-ext."""
+
+import functools
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+PROGRAMS = {}
+IDS = np.array([3, 7_046_029_254_386_353_131, -(2**40) - 1, 2**31, -5, 2**63 - 1, 0, 2**32])
+SECONDS = 1_700_000_000.0 + np.array([0, 7, 30, 31.5, 64, 100.25, 512, 1000])
+
+
+def program(function):
+    PROGRAMS[function.__name__] = function
+    return function
+
+
+def results_of(name):
+    """As NumPy arrays, with xla-ext's warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results = [*map(np.asarray, jax.tree.leaves(PROGRAMS[name]()))]
+    return results, [str(each.message) for each in caught if "xla-ext" in str(each.message)]
+
+
+def mixed(x):
+    return (x * 1_000_003 + (x >> 33)) % 1009
+
+
+def rows():
+    return NamedSharding(jax.make_mesh((4,), ("x",), (AxisType.Auto,)), P("x"))
+
+
+@program
+def uploads_and_reads():
+    arrays = [IDS, IDS.astype(np.uint64), SECONDS, IDS[1], IDS.reshape(2, 4).T, IDS[:0]]
+    return [*map(jnp.asarray, arrays), int(jnp.asarray(IDS)[1]), jnp.asarray(IDS).tolist()]
+
+
+@program
+def eager_ops():
+    x, t = jnp.asarray(IDS), jnp.asarray(SECONDS)
+    return x + 1, x.max(), jnp.arange(4) << 40, (t - t[0]).astype(int), x.at[2].set(2**50)
+
+
+@program
+def values_that_grow_between_calls():
+    step, x, seen = jax.jit(lambda x: x * 40_000 + 1), jnp.arange(4), []
+    for _ in range(5):
+        seen.append(x := step(x))
+    return seen, step(jnp.arange(4))
+
+
+@program
+def gradients():
+    def loss(table, t):
+        return (table[jnp.asarray(IDS) % 5] * (t - 1_700_000_000)[:, None] ** 2).sum()
+
+    return jax.jit(jax.value_and_grad(loss, (0, 1)))(np.arange(10.0).reshape(5, 2) / 7, SECONDS)
+
+
+@program
+def batches():
+    return jax.jit(jax.vmap(lambda x, i: mixed(x)[i]))(IDS.reshape(2, 4), np.array([3, 1]))
+
+
+@program
+def control_flow():
+    def run(x):
+        scanned = lax.scan(lambda h, y: (h * 31 + y, h), 0, x)
+        chosen = lax.switch(x[1] % 3, [jnp.negative, mixed, jnp.abs], x)
+        timed = lax.fori_loop(0, 5, lambda i, t: t + i / 8, SECONDS)
+        return scanned, chosen, timed, lax.cond(x[3] > 2**30, mixed, jnp.square, x)
+
+    return jax.jit(run)(IDS)
+
+
+@program
+def open_ended_loop():
+    return jax.jit(lambda n: lax.while_loop(lambda n: n < 2**50, lambda n: n * 3, n))(IDS[0])
+
+
+@program
+def donation():
+    step = jax.jit(lambda x, t: (x * 100_003, t + 0.25), donate_argnums=(0, 1))
+    first = state = jnp.arange(8), jnp.asarray(SECONDS)
+    for _ in range(4):
+        state = step(*state)
+    return state, [x.is_deleted() for x in first]
+
+
+@program
+def sharded_arrays():
+    x, t = jax.device_put((IDS, SECONDS), rows())
+    step = jax.jit(lambda x, t: (mixed(x), x.sum(), x * x, t - t.mean()))
+    results = step(jax.device_put(np.arange(8), rows()), t), step(x, t)
+    return results, [y.sharding.is_fully_replicated for y in jax.tree.leaves(results)]
+
+
+@program
+def explicit_mesh():
+    with jax.set_mesh(jax.make_mesh((2, 2), ("x", "y"), (AxisType.Explicit,) * 2)):
+        x = jax.device_put(IDS.reshape(2, 4), P("x", "y"))
+        return jax.jit(lambda x: (x * 3).sum(0))(x)
+
+
+@program
+def shard_map():
+    def local(x, t):
+        ring = [(n, (n + 1) % 4) for n in range(4)]
+        moved = lax.ppermute(x, "x", ring) + lax.axis_index("x")
+        return lax.psum(x, "x") + moved, lax.pmax(x, "x") ^ x, lax.psum(t, "x") - t
+
+    mapped = jax.shard_map(local, mesh=rows().mesh, in_specs=P("x"), out_specs=P("x"))
+    return jax.jit(lambda x, t: mapped(x * 3, t + 1))(IDS, SECONDS)
+
+
+@program
+def pmap():
+    return jax.pmap(lambda x: lax.psum(x, "i") - mixed(x), "i")(IDS.reshape(4, 2))
+
+
+@program
+def copies_between_devices():
+    x = jax.device_put(jnp.asarray(IDS) * 3, jax.devices()[2])
+    return x + 1, jax.device_put(x, rows()), jax.device_put(jnp.asarray(SECONDS), jax.devices()[1])
+
+
+@program
+def random_numbers():
+    @jax.jit
+    def draw(key):
+        first, second = jax.random.split(jax.random.fold_in(key, 7))
+        return (
+            jax.random.bits(first, (5,), "uint64"),
+            jax.random.randint(second, (5,), -(2**50), 2**60),
+            jax.random.uniform(first, (5,), "float32"),
+            jax.random.uniform(first, (5,)),
+            jax.random.permutation(second, 9),
+            jax.random.bernoulli(second, 0.3, (9,)),
+        )
+
+    return draw(jax.random.key(2**40 + 5))
+
+
+@program
+def the_bits_of_xlas_own_generator():
+    key = jax.random.key(2**40 + 5, impl="rbg")
+    by_threefry = functools.partial(
+        lax.rng_bit_generator, algorithm=lax.RandomAlgorithm.RNG_THREE_FRY
+    )
+    state = IDS[:2].astype(np.uint64)
+    return jax.random.bits(key, (3, 3), "uint32"), by_threefry(state, (3, 5), "uint16")
+
+
+@program
+def indices_out_of_range():
+    @jax.jit
+    def run(x, i):
+        return (
+            x[i],
+            x.at[i].get(mode="fill", fill_value=-1),
+            x.at[i].add(2**40),
+            x.at[i].set(1, mode="drop"),
+            jnp.take(x, i, mode="clip"),
+            jnp.take(x, i, mode="wrap"),
+            jnp.take_along_axis(x, i, 0),
+            lax.dynamic_slice(x, [i[2]], [2]),
+            lax.dynamic_update_slice(x, i[:2], [i[3]]),
+        )
+
+    return run(IDS, np.array([9, -20, 2**32 + 1, -(2**40), 2]))
+
+
+@program
+def top_k_and_sorts():
+    x = np.concatenate([IDS, IDS[:3]])
+    return lax.top_k(x, 5), lax.top_k(x.astype(np.uint64), 3), lax.top_k(SECONDS, 2), jnp.argsort(x)
+
+
+@program
+def compiled_ahead_of_time():
+    compiled = jax.jit(lambda x: x * x).lower(IDS).compile()
+    return compiled(np.arange(8)), compiled(IDS)
+
+
+def _positive_definite():
+    square = np.random.default_rng(0).normal(size=(4, 4))
+    return square @ square.T + np.eye(4)
+
+
+IN_FLOAT32 = {
+    "solve": lambda: jnp.linalg.solve(_positive_definite(), SECONDS[:4]),
+    "cholesky": lambda: jnp.linalg.cholesky(_positive_definite()),
+    "erf": lambda: lax.erf(np.linspace(-1, 1, 5)),
+}
+PROGRAMS |= IN_FLOAT32

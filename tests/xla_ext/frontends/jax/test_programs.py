@@ -1,0 +1,68 @@
+"""Each program runs in a process with plain JAX, and in ones with xla-ext."""
+
+import contextlib
+import functools
+
+import numpy as np
+import pytest
+
+from bench import jax_harnesses, xla_dump
+from bench.worker_process import WorkerProcess
+from tests.xla_ext.frontends.jax import programs
+
+EXACT = [name for name in programs.PROGRAMS if name not in programs.IN_FLOAT32]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Gives a program's results and warnings under a profile, or with None on plain JAX."""
+    with contextlib.ExitStack() as processes:
+
+        @functools.cache
+        def process(backend):
+            dump = backend and tmp_path_factory.mktemp("dump")
+            settings = {"JAX_NUM_CPU_DEVICES": "4", "XLA_EXT_BACKEND": backend or "cpu"}
+            start = functools.partial(jax_harnesses.start, dump, **settings)
+            return processes.enter_context(WorkerProcess(start, 300)), dump
+
+        def run(name, backend):
+            worker, dump = process(backend)
+            answer = worker.run(programs.results_of, name)
+            assert not (dump and xla_dump.wide_instructions(*xla_dump.take_programs(dump)))
+            return answer
+
+        yield run
+
+
+def assert_agree(actual, expected, bits):
+    assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+    for got, wanted in zip(actual, expected, strict=True):
+        if wanted.dtype == np.float64:
+            error = 2.0**-bits * np.abs(wanted).max()
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=error)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_integers_are_equal_and_float64_keeps_its_precision(run, name):
+    results, warnings = run(name, "cpu")
+    assert_agree(results, run(name, None)[0], bits=44)
+    assert not warnings
+
+
+@pytest.mark.parametrize("name", programs.IN_FLOAT32)
+def test_an_op_with_no_form_for_pairs_runs_and_warns(run, name):
+    results, warnings = run(name, "cpu")
+    assert_agree(results, run(name, None)[0], bits=18)
+    assert "float32" in warnings[0]
+    assert "programs.py:" in warnings[0]
+
+
+@pytest.mark.parametrize("backend", ["tenstorrent", pytest.param("neuron", marks=pytest.mark.slow)])
+def test_a_rehearsal_gives_the_same_and_rejects_what_its_backend_would(run, backend):
+    for name in EXACT:
+        if name != "open_ended_loop":
+            assert_agree(run(name, backend)[0], run(name, None)[0], bits=44)
+    with pytest.raises(RuntimeError, match=f"{backend} would reject .* it lacks a loop"):
+        run("open_ended_loop", backend)

@@ -1,0 +1,180 @@
+"""Whole JAX scripts: how they start, what they report and how they end."""
+
+import json
+
+import pytest
+
+from tests import support
+from tests.support import output_of, run_in_new_python
+
+OPENING = """
+import sys, jax, jax.numpy as jnp, numpy as np
+jax.config.update("jax_enable_x64", True)
+"""
+# A pair of float32 cannot hold all of 0.1.
+IS_NARROWED = "print(float(jnp.asarray(0.1)) != 0.1)\n"
+HIDE_TORCH = 'import sys; sys.modules.update(dict.fromkeys(["torch", "torch_xla"]))\n'
+
+
+def command(name, source, *options, **settings):
+    with support.as_file(source) as script:
+        return support.run_python("-m", "xla_ext", name, *options, script, **settings)
+
+
+def test_run_narrows_an_unedited_script_and_loads_no_torch():
+    result = command("run", OPENING + IS_NARROWED + "print('torch' in sys.modules)")
+    assert output_of(result).split() == ["True", "False"]
+    assert not result.stderr
+
+
+@pytest.mark.parametrize(
+    ("opening", "is_narrowed"),
+    [
+        ("import jax, xla_ext.jax", True),
+        (HIDE_TORCH + "import xla_ext.jax", True),
+        (HIDE_TORCH + "import xla_ext", True),
+        ("import jax, xla_ext; xla_ext.ops.embedding_dense_backward", False),
+    ],
+)
+def test_beside_torch_only_its_own_import_wraps_jax(opening, is_narrowed):
+    closing = "print(xla_ext.status()['downcast'])"
+    result = run_in_new_python(opening + OPENING + IS_NARROWED + closing, XLA_EXT_DOWNCAST=1)
+    assert output_of(result).split() == [str(is_narrowed), "True"]
+
+
+def test_the_tests_own_jax_is_not_wrapped():
+    import jax
+
+    with jax.enable_x64():
+        assert float(jax.numpy.asarray(0.1)) == 0.1
+
+
+def test_a_late_import_is_a_clear_error():
+    result = run_in_new_python("import jax; jax.devices(); import xla_ext.jax", XLA_EXT_DOWNCAST=1)
+    assert "too late" in result.stderr.splitlines()[-1]
+
+
+def test_an_old_jax_fails_the_import_but_only_warns_a_script_that_may_not_use_it():
+    script = """
+        import jax
+        jax.__version__, jax.__version_info__ = "0.6.2", (0, 6, 2)
+        from xla_ext import _activation
+        _activation.follow_jax()
+        import xla_ext.jax
+    """
+    errors = run_in_new_python(script).stderr
+    assert "UserWarning: JAX runs without xla-ext" in errors
+    assert "ImportError: xla-ext needs JAX 0.7.1 or later, but 0.6.2" in errors
+
+
+def test_a_script_may_use_both_frameworks():
+    script = """
+import torch, torch_xla
+ids = np.array([3, 2**62 + 1])
+by_torch = (torch.tensor(jnp.asarray(ids).tolist()).to("xla") * 3).cpu().numpy()
+print((jnp.asarray(by_torch) % 1009).tolist() == (ids * 3 % 1009).tolist())
+print(torch.tensor(0.1, dtype=torch.float64).to("xla").item() != 0.1)
+"""
+    assert output_of(command("run", OPENING + script + IS_NARROWED)).split() == ["True"] * 3
+
+
+def test_audit_reports_by_source_line():
+    script = """
+@jax.jit
+def step(x, t):
+    hashed = x * 1_000_003 % 1009
+    return hashed, jax.lax.erf(t)
+for n in (3, 4):
+    step(np.arange(n) + 2**40, np.ones(3))
+"""
+    result = command("audit", OPENING + script, "--strict", "--json")
+    assert result.returncode == 1
+    rows = json.loads(result.stdout)["events"]
+    found = {(row["line"].rpartition("/")[2], row["op"], row["action"]) for row in rows}
+    assert found >= {
+        ("script.py:7", "mul", "two-word"),
+        ("script.py:7", "mul", "recompiled"),
+        ("script.py:7", "remainder", "two-word"),
+        ("script.py:8", "erf", "demoted from f64"),
+        ("", "argument x", "64-bit tensor"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "verdict"),
+    [("import jax", 1, "no program"), ("import jax; jax.numpy.arange(3) + 1", 0, "nothing needs")],
+)
+def test_a_strict_audit_passes_only_if_it_saw_programs(script, status, verdict):
+    result = command("audit", script, "--strict")
+    assert (result.returncode, verdict in result.stdout) == (status, True)
+
+
+def test_a_failed_check_raises_at_each_read_or_else_at_exit():
+    script = """
+cents = jax.jit(lambda t: (t * 100).astype(int))
+doubtful = cents(np.array([0.29]))
+for read in (doubtful.tolist, (doubtful + 1).tolist):
+    try:
+        read()
+    except RuntimeError as error:
+        print("script.py:5" in str(error))
+print(cents(np.array([0.25])).item())
+cents(np.array([1.7e15]))
+"""
+    result = command("run", OPENING + script)
+    assert (result.returncode, result.stdout.split()) == (1, ["True", "True", "25"])
+    assert "The value is about 1.7e+17" in result.stderr
+
+
+def test_what_only_jaxlibs_own_backend_has_is_a_clear_error():
+    script = """
+for run in (jnp.linalg.eig, jax.jit(lambda x: jax.debug.print("{}", x))):
+    try:
+        run(np.eye(2))
+    except NotImplementedError as error:
+        print(error)
+"""
+    eig, callback = output_of(command("run", OPENING + script)).splitlines()
+    assert "cannot run eig" in eig
+    assert "jax.debug.print" in callback
+
+
+def test_the_persistent_cache_gives_warm_starts_and_is_safe_to_share_with_plain_jax(tmp_path):
+    script = OPENING + "print(jax.jit(lambda x, t: (x * x % 1009, t * 3))(2**31 + 1, 0.1)[::-1])"
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": tmp_path / "cache",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
+    }
+    plain = output_of(run_in_new_python(script, **cache))
+
+    def ours(name):
+        flags = f"--xla_dump_to={tmp_path / name}"
+        return output_of(command("run", script + "\n" + IS_NARROWED, XLA_FLAGS=flags, **cache))
+
+    cold = ours("start")
+    assert cold.splitlines() == [plain, "True"]
+    for dump in (tmp_path / "start").glob("*before_optimizations.txt"):
+        assert "64[" not in dump.read_text()
+        dump.unlink()
+    assert ours("start") == cold
+    assert not [*(tmp_path / "start").glob("*before_optimizations.txt")]
+    assert [*(tmp_path / "cache").glob("xla-ext-*")]
+    assert output_of(run_in_new_python(script, **cache)) == plain
+
+
+def test_a_plugin_is_wrapped_with_its_profile_and_the_cpu_beside_it_is_not():
+    script = f"""
+from jax._src import xla_bridge
+import xla_ext.jax
+xla_bridge.register_plugin("tt", priority=500, library_path="{support.CPU_PLUGIN}/xla_cpu_pjrt.so")
+ids = np.array([3, 2**62 + 1])
+print((jnp.asarray(ids) * 3 % 1009).tolist() == (ids * 3 % 1009).tolist())
+{IS_NARROWED}
+print(xla_ext.status()["backend"], float(jax.device_put(0.1, jax.devices("cpu")[0])))
+"""
+    assert output_of(run_in_new_python(OPENING + script)).split() == [
+        "True",
+        "True",
+        "tenstorrent",
+        "0.1",
+    ]

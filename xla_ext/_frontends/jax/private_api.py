@@ -1,0 +1,80 @@
+"""Every use of JAX's private names, so that a new version of it is checked in one place."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src import callback, compilation_cache, distributed, xla_bridge
+from jax._src.interpreters import mlir
+from jaxlib import xla_client
+
+_bridge: Any = xla_bridge
+_client: Any = xla_client
+
+make_client: Callable[[str, dict[str, Any]], Any] = _client.make_c_api_client
+load_plugin: Callable[[str, str], Any] = _client.load_pjrt_plugin_dynamically
+initialize_plugin: Callable[[str], None] = _client.initialize_pjrt_plugin
+is_plugin_loaded: Callable[[str], bool] = _client.pjrt_plugin_loaded
+
+
+def has_started() -> bool:
+    return bool(_bridge.backends_are_initialized())
+
+
+def has_several_processes() -> bool:
+    return distributed.global_state.num_processes > 1
+
+
+def plugin_names() -> list[str]:
+    """Those that are registered so far, the preferred first."""
+    factories = _bridge._backend_factories
+    names = [name for name, entry in factories.items() if entry.c_api is not None]
+    has_tpu = _bridge.get_tpu_library_path() is not None
+    return sorted([*names, *["tpu"] * has_tpu], key=lambda name: -factories[name].priority)
+
+
+def around_plugin_loading(
+    by_path: Callable[[str, str], str], loaded: Callable[[str], None]
+) -> None:
+    """`by_path` gives the library to load instead. `loaded` hears of a plugin that has none."""
+    load_table = _client.load_pjrt_plugin_with_c_api
+
+    def with_table(name: str, table: Any) -> Any:
+        loaded(name)
+        return load_table(name, table)
+
+    _client.load_pjrt_plugin_dynamically = lambda name, path: load_plugin(name, by_path(name, path))
+    _client.load_pjrt_plugin_with_c_api = with_table
+
+
+def around_cpu_start(start: Callable[[Callable[[], Any]], Any]) -> None:
+    """Calls `start(stock)` for the CPU's client."""
+    entry = _bridge._backend_factories["cpu"]
+    stock = entry.factory
+    entry.factory = lambda: start(stock)
+
+
+def bypass_cache(is_bypassed: Callable[[Any], bool]) -> None:
+    """JAX neither reads nor writes its persistent cache for such a client."""
+    cache: Any = compilation_cache
+    stock = cache.is_cache_used
+    cache.is_cache_used = lambda client: not is_bypassed(client) and stock(client)
+
+
+def lowering_rules(platform: str | None) -> dict[Any, Any]:
+    """By primitive. With None, those that serve where a platform has no rule of its own."""
+    rules: Any = (
+        mlir._lowerings if platform is None else mlir._platform_specific_lowerings[platform]
+    )
+    return rules  # type: ignore[no-any-return]
+
+
+def before_host_callbacks(check: Callable[[Sequence[str]], None]) -> None:
+    """`check` gets the platforms that a call back into Python is being lowered for."""
+    module: Any = callback
+    stock = module.emit_python_callback
+
+    def emit(context: Any, *args: Any, **kwargs: Any) -> Any:
+        check(context.module_context.platforms)
+        return stock(context, *args, **kwargs)
+
+    module.emit_python_callback = emit
