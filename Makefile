@@ -42,8 +42,8 @@ vendors: $(INSTALLED)
 
 # The vendors' versions, each in an environment of its own, with the install that the manual gives.
 STACKS := torch-2.8 jaxlib-0.7.1
-.PHONY: $(STACKS)
-stacks: $(STACKS)
+.PHONY: $(STACKS) no-torch
+stacks: $(STACKS) no-torch
 torch-2.8: PACKAGES := 'torch==2.8.*' 'torch_xla==2.8.*' 'jax==0.10.*'
 jaxlib-0.7.1: PACKAGES := 'torch==2.9.*' 'torch_xla==2.9.*' jax==0.7.1 jaxlib==0.7.1
 $(STACKS): $(BIN)/uv
@@ -54,7 +54,15 @@ $(STACKS): $(BIN)/uv
 	XLA_EXT_DOWNCAST=1 build/$@/bin/xla-ext doctor
 	XLA_STABLEHLO_COMPILE=1 build/$@/bin/xla-ext verify --backend tenstorrent
 	build/$@/bin/pytest -n 2 tests/lowering/hlo/test_stablehlo.py tests/xla_ext/runtime \
-		$(TORCH_TESTS)/test_exact_or_refused.py
+		tests/xla_ext/frontends/jax $(TORCH_TESTS)/test_exact_or_refused.py
+
+no-torch: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
+	$(BIN)/uv pip install --quiet --python build/$@ numpy protobuf tqdm xla-cpu-pjrt==0.0.1 'jax<0.11'
+	$(BIN)/uv pip install --quiet --python build/$@ --no-deps --editable .
+	XLA_EXT_DOWNCAST=1 build/$@/bin/xla-ext doctor
+	$(BIN)/uv pip install --quiet --python build/$@ absl-py
+	build/$@/bin/python -m bench.jax_harnesses --every 20
 
 # BENCH=--quick for a short run.
 bench: $(INSTALLED)

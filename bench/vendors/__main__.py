@@ -37,7 +37,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--suites", nargs="*", choices=suites.SUITES, default=suites.DEFAULT)
     parser.add_argument("--match", type=re.compile, default="", help="only programs so named")
     parser.add_argument("--launch", action="store_true", help="launch ours on the mock device too")
-    parser.add_argument("--no-end-to-end", action="store_true", help="skip the two training runs")
+    parser.add_argument("--no-end-to-end", action="store_true", help="skip the training runs")
     parser.add_argument("--home", type=Path, default=_HOME, help="for compilers and programs")
     parser.add_argument("--json", type=Path, help="write each program's verdict here")
     options = parser.parse_args()

@@ -68,7 +68,7 @@ def _computed(work: Path, _arguments: list[Any]) -> list[Any]:
 
 
 def tenstorrent(name: str, *packages: str, plugin: Path | None = None) -> Compiler:
-    needed = ("jax==0.7.1", "jaxlib==0.7.1", *packages)
+    needed = ("jax==0.7.1", "jaxlib==0.7.1", "protobuf", *packages)
     return Compiler(name, "tenstorrent", "tenstorrent", needed, _modelled, plugin, _kernel_count)
 
 
@@ -85,7 +85,8 @@ COMPILERS = (
 def install(compiler: Compiler, home: Path) -> Path:
     """The environment's folder. A plugin is only unpacked there, so that nothing of it starts."""
     folder, uv = home / compiler.name, str(Path(sys.executable).with_name("uv"))
-    if not (folder / "installed").exists():
+    stamp, wanted = folder / "installed", " ".join(compiler.packages)
+    if not stamp.exists() or stamp.read_text() != wanted:
         subprocess.run(
             [uv, "venv", "-q", "--clear", "--python", sys.executable, folder], check=True
         )
@@ -94,7 +95,7 @@ def install(compiler: Compiler, home: Path) -> Path:
         subprocess.run([*add, *({*compiler.packages} - {*plugins})], check=True)
         if plugins:
             subprocess.run([*add, "--no-deps", "--target", folder / "plugin", *plugins], check=True)
-        (folder / "installed").touch()
+        stamp.write_text(wanted)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Trains through torch_xla, xla-ext and a Tenstorrent plugin together, on the mock device.
+"""Trains through a framework, xla-ext and a Tenstorrent plugin together, on the mock device.
 
 The mock computes nothing, so this shows that the steps compile and launch, and that their junk
 results raise no check.
@@ -15,19 +15,25 @@ from bench.vendors import compilers
 
 _DEMO_MODEL = "distilbert/distilgpt2"
 _SECONDS = 3600
-_JOBS = {"demo": "the demo's training step compiles", "small": "a small GPT-2 step launches"}
+_JOBS = {
+    "jax": "a 64-bit JAX step launches",
+    "demo": "the demo's training step compiles",
+    "small": "a small GPT-2 step launches",
+}
 
 
 def passes(compiler: compilers.Compiler, home: Path) -> bool:
     import transformers
 
     transformers.AutoModelForCausalLM.from_pretrained(_DEMO_MODEL)  # while there is a network
-    statuses = []
+    statuses, environment = [], compilers.install(compiler, home)
     for job, claim in _JOBS.items():
-        with compilers.sandbox(compiler, compilers.install(compiler, home)) as (work, settings):
+        by_jax = [str(environment / "bin/python"), "-m", f"{__package__}.jax_step"]
+        command = by_jax if job == "jax" else [sys.executable, "-m", __name__, job]
+        with compilers.sandbox(compiler, environment) as (work, settings):
             started = time.monotonic()
             result = subprocess.run(
-                [*compilers.NO_NETWORK, sys.executable, "-m", __name__, job],
+                [*compilers.NO_NETWORK, *command],
                 cwd=work,
                 env=settings | {"HF_HUB_OFFLINE": "1"},
                 capture_output=True,

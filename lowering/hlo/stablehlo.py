@@ -44,8 +44,8 @@ def as_text(program: bytes) -> str:
     with _mlir() as converters:
         from jaxlib.mlir import ir
 
-        if _artifact_version(program):
-            return str(converters.deserialize_portable_artifact(program))
+        if _artifact_version(program):  # an older jaxlib gives text with its source lines
+            program = str(converters.deserialize_portable_artifact(program)).encode()
         return str(ir.Module.parse(program))
 
 

@@ -93,7 +93,7 @@ def test_a_64_bit_tensor_gives_no_pointer_to_its_memory(device):
 
 # These neither read nor make a buffer's elements, or can be reached only through a wrapped entry.
 HARMLESS = """Buffer_DynamicDimensionIndices
-    Buffer_GetMemoryLayout Buffer_OnDeviceSizeInBytes Buffer_Delete Buffer_IsDeleted Buffer_IsOnCpu
+    Buffer_GetMemoryLayout Buffer_OnDeviceSizeInBytes Buffer_Delete Buffer_IsDeleted
     Buffer_Device Buffer_Memory Buffer_ReadyEvent Buffer_IncreaseExternalReferenceCount
     Buffer_DecreaseExternalReferenceCount AsyncHostToDeviceTransferManager_RetrieveBuffer"""
 

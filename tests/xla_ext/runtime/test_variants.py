@@ -97,9 +97,12 @@ def test_a_variant_needs_no_gil_and_outlives_its_helper(tmp_path):
     script = """
         import ctypes, os, pathlib, signal, torch, torch_xla, xla_ext
 
-        def helpers():
+        def children():
             tasks = pathlib.Path("/proc/self/task").glob("*/children")
-            return [int(pid) for task in tasks for pid in task.read_text().split()]
+            return {int(pid) for task in tasks for pid in task.read_text().split()}
+
+        def helpers(of_torch=children()):
+            return children() - of_torch
 
         def step(value):
             result = torch.tensor([value, 1]).to("xla") * 3

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from lowering.errors import LoweringError
 from lowering.hlo import stablehlo
 from lowering.hlo.schema import CompileOptionsProto
 from lowering.passes.context import Mode
@@ -118,6 +119,11 @@ def _cpu_count() -> int:
 
 def _mode_for(options: bytes) -> Mode:
     is_spmd = CompileOptionsProto.FromString(options).executable_build_options.num_partitions > 1
+    if is_spmd and _option("jax_use_shardy_partitioner"):
+        raise LoweringError(
+            "the passes cannot read Shardy's annotations, and jax_use_shardy_partitioner was "
+            "turned on after the device had started. Leave it off."
+        )
     is_shared = is_spmd and private_api.has_several_processes()
     return Mode(is_spmd, is_shared, is_interposed=True, keeps_random_bits=True)
 

@@ -94,10 +94,10 @@ for n in (3, 4):
     assert found >= {
         ("script.py:7", "mul", "two-word"),
         ("script.py:7", "mul", "recompiled"),
-        ("script.py:7", "remainder", "two-word"),
         ("script.py:8", "erf", "demoted from f64"),
         ("", "argument x", "64-bit tensor"),
     }
+    assert {line for line, op, _ in found if op.startswith("rem")} == {"script.py:7"}
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,15 @@ for run in (jnp.linalg.eig, jax.jit(lambda x: jax.debug.print("{}", x))):
     eig, callback = output_of(command("run", OPENING + script)).splitlines()
     assert "cannot run eig" in eig
     assert "jax.debug.print" in callback
+
+
+def test_turning_shardy_back_on_is_a_clear_error():
+    script = """
+mesh = jax.make_mesh((2,), ("x",))
+jax.config.update("jax_use_shardy_partitioner", True)
+jax.device_put(np.arange(4), jax.NamedSharding(mesh, jax.P("x"))) * 3
+"""
+    assert "Leave it off" in command("run", OPENING + script, JAX_NUM_CPU_DEVICES=2).stderr
 
 
 def test_the_persistent_cache_gives_warm_starts_and_is_safe_to_share_with_plain_jax(tmp_path):

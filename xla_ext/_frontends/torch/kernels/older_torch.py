@@ -31,8 +31,31 @@ def _cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Any:
     return emit(scans.running, x.to(dtype or x.dtype), dim, "add")
 
 
+def _flat_with_diagonal(x: Tensor, offset: int) -> tuple[Tensor, Tensor]:
+    """Each matrix as one row, and the places of its diagonal there."""
+    *batch, rows, columns = x.shape
+    places = torch.arange(rows * columns, dtype=torch.int32, device="cpu").view(rows, columns)
+    return torch.view_copy(x, (*batch, rows * columns)), places.diagonal(offset).to(x.device)
+
+
+def _diagonal(x: Tensor, offset: int, *_last_two: int) -> Tensor:
+    flat, places = _flat_with_diagonal(x, offset)
+    return flat.index_select(-1, places)
+
+
+def _diagonal_scatter(x: Tensor, values: Tensor, offset: int, *_last_two: int) -> Tensor:
+    flat, places = _flat_with_diagonal(x, offset)
+    return torch.view_copy(flat.index_copy(-1, places, values.to(x.dtype)), x.shape)
+
+
 def _stand_in(name: str) -> Kernel | None:
-    stand_ins: Kernels = {"floor_divide": _divide, "div.Tensor_mode": _divide, "cumsum": _cumsum}
+    stand_ins: Kernels = {
+        "floor_divide": _divide,
+        "div.Tensor_mode": _divide,
+        "cumsum": _cumsum,
+        "diagonal_copy": _diagonal,
+        "diagonal_scatter": _diagonal_scatter,
+    }
     return _refuse_shift if "shift" in name else stand_ins.get(name)
 
 
