@@ -161,7 +161,8 @@ def compiled_programs():
 def _take_programs():
     programs = xla_dump.take_programs(dump_folder())
     _wide_instructions.extend(xla_dump.wide_instructions(*programs))
-    return programs
+    # A process that has compiled many also compiles stand-ins, to unload programs.
+    return [program for program in programs if not program.startswith("HloModule stand_in")]
 
 
 def wide_instructions_compiled():

@@ -20,7 +20,7 @@ from xla_ext._runtime import dump
 from xla_ext._runtime.configuration import Configuration, checked_configuration
 from xla_ext._runtime.failures.ledger import Ledger, Reader
 from xla_ext._runtime.frontend import Frontend
-from xla_ext._runtime.interposer import callbacks, launches, library
+from xla_ext._runtime.interposer import callbacks, launches, library, residency
 from xla_ext._runtime.interposer.executable_cache import Folder
 from xla_ext._runtime.settings import settings
 
@@ -108,7 +108,14 @@ def _start_cpu(stock: Any) -> Any:
         private_api.load_plugin("cpu", _library_for("cpu", library.cpu_plugin_path()))
         private_api.initialize_plugin("cpu")
         cpu_lowerings.install()
+        jax.monitoring.register_event_duration_secs_listener(_make_room)
     return private_api.make_client("cpu", {"cpu_device_count": _cpu_count()})
+
+
+def _make_room(event: str, duration_secs: float, **kwargs: str | int) -> None:
+    """Each compiled kernel holds memory mappings, and a process that has none left is aborted."""
+    if event.endswith("/backend_compile_duration") and residency.are_mappings_scarce():
+        jax.clear_caches()
 
 
 def _cpu_count() -> int:

@@ -16,6 +16,11 @@ def thresholds(on_cpu: bool, may_stand_in: bool) -> tuple[int, int]:
     return limit // 3 if may_stand_in else 0, limit * 2 // 3
 
 
+def are_mappings_scarce() -> bool:
+    most = thresholds(on_cpu=True, may_stand_in=False)[1]
+    return 0 < most < Path("/proc/self/maps").read_bytes().count(b"\n")
+
+
 def stand_in() -> bytes:
     """A program with no kernel. Its parameter lets it compile with arguments in a tuple or not."""
     return write_module(Module(build.computation("stand_in", [tuple_shape([])], lambda _: [])))

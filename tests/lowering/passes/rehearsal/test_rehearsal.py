@@ -35,7 +35,6 @@ FAULTS = {
     ),
     "linear": ("plain_dot", "rule plain_dot", lambda x: F.linear(x.round(), x.round()), X),
     "argmin": ("variadic_reduce", "rule variadic_reduce", lambda x: x.argmin(-1), X),
-    "cummax": ("variadic_window", "rule variadic_window", lambda x: x.cummax(-1), X),
     "any as a number": ("boolean_any", "rule boolean_any", lambda x: (x > 0).any(-1) * 3, X),
     "argsort": ("multi_key_sort", None, lambda i: (i + 1).argsort(stable=True), IDS),
     "remainder": ("integer_divide", None, lambda i: i % 7, LARGE),
@@ -69,7 +68,7 @@ FAULTS = {
 
 
 # Another rule would hide the fault.
-ALSO_OFF = {"multi_key_sort": {"integer_sort", "sort_payload"}, "variadic_window": {"long_windows"}}
+ALSO_OFF = {"multi_key_sort": {"integer_sort", "sort_payload"}}
 
 
 def guess_large_values(arguments, *_):

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests import support
 from tests.support import output_of, run_in_new_python
+from tests.xla_ext.runtime.test_residency import LIMIT
 
 OPENING = """
 import sys, jax, jax.numpy as jnp, numpy as np
@@ -146,6 +148,26 @@ jax.config.update("jax_use_shardy_partitioner", True)
 jax.device_put(np.arange(4), jax.NamedSharding(mesh, jax.P("x"))) * 3
 """
     assert "Leave it off" in command("run", OPENING + script, JAX_NUM_CPU_DEVICES=2).stderr
+
+
+@pytest.mark.skipif(LIMIT > 2**20, reason="this machine's limit cannot be approached")
+def test_programs_are_dropped_before_memory_mappings_run_out():
+    script = f"""
+import mmap
+count = lambda: open("/proc/self/maps").read().count("\\n")
+step = jax.jit(lambda table, ids: table.at[ids % 5].add(table[ids % 5] + 1))
+table = step(np.zeros(5, "int32"), np.arange(1))
+ballast = [mmap.mmap(-1, 1) for _ in range({LIMIT * 2 // 3} - count())]
+before = count()
+for length in range(2, 12):
+    table = step(table, np.arange(length) + 5 * 2**40)
+print(table.tolist(), count() - before < 100)
+"""
+    expected = np.array([1, 0, 0, 0, 0])
+    for length in range(2, 12):
+        np.add.at(expected, np.arange(length) % 5, expected[np.arange(length) % 5] + 1)
+    result = command("run", OPENING + script, USUAL_CODEGEN=1)
+    assert output_of(result) == f"{expected.tolist()} True"
 
 
 def test_the_persistent_cache_gives_warm_starts_and_is_safe_to_share_with_plain_jax(tmp_path):

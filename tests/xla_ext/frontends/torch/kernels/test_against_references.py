@@ -15,6 +15,8 @@ from xla_ext._verify import compare
 from xla_ext._verify.cases import CASES
 
 BY_NAME = {str(case): case for case in CASES}
+# The last case of an op is its most demanding one.
+ONE_OF_EACH = list({case.op: name for name, case in BY_NAME.items()}.values())
 # PyTorch's own backward miscounts the frequencies in one, and raises in the other.
 WRONG_ON_CPU = {"embedding_bag mode=mean scale_grad_by_freq=True", "index_fill negative"}
 # They give int64 by definition, keep such places for the backward pass, or end in a stock op.
@@ -23,6 +25,10 @@ BRING_INT64 = """bincount corner_cases cummax cummin cumprod cumsum masked_scatt
     uneven_max_pool unique upsample_nearest"""
 
 pytestmark = pytest.mark.filterwarnings("ignore:index_reduce", "ignore:xla-ext computes")
+
+
+def quick_if_demanding(names):
+    return [x if x in ONE_OF_EACH else pytest.param(x, marks=pytest.mark.slow) for x in names]
 
 
 @functools.cache
@@ -53,7 +59,7 @@ def test_with_downcast(device, name):
             )
 
 
-@pytest.mark.parametrize("name", [name for name, case in BY_NAME.items() if case.shapes])
+@pytest.mark.parametrize("name", quick_if_demanding(x for x in BY_NAME if BY_NAME[x].shapes))
 def test_other_float_dtypes(device, name):
     dtypes = (torch.bfloat16, torch.float16, torch.float64)
     results = {
@@ -106,15 +112,11 @@ def check_mode(name, mode, downcast, index_dtypes):
         assert not wide
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize("name", quick_if_demanding(BY_NAME))
 def test_32_bit_indices_bring_no_64_bit_type_with_the_import_alone(name):
     *narrow, _ = compare.index_dtypes_for(BY_NAME[name])
     check_mode(name, "lazy", False, narrow)
     check_mode(name, "lazy", False, [torch.int64])
-
-
-# The last case of an op is its most demanding one.
-ONE_OF_EACH = list({case.op: name for name, case in BY_NAME.items()}.values())
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)

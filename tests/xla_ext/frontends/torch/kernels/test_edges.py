@@ -389,7 +389,7 @@ def test_any_bracket_key(shape_and_key):
 )
 def test_any_bags(ids, cuts, mode, padding_idx):
     from xla_ext._verify import compare, references
-    from xla_ext._verify.cases import Case
+    from xla_ext._verify.cases.case import Case
 
     options = {"mode": mode, "padding_idx": padding_idx}
     case = Case(
