@@ -8,6 +8,7 @@ from lowering.hlo.dtypes import PRED, S32, DType
 from lowering.hlo.graph import Instruction, full
 from lowering.ops.arguments import at_least_1d, axis_of, moved_last, require, require_real
 from lowering.ops.checked_indexing import gather_within_rows
+from lowering.ops.selection import one_of_each_row, place_of_rank
 from lowering.ops.sorting import is_nan, keys_of, order_of, starts_a_run
 
 
@@ -17,13 +18,13 @@ def median(
     """The lower of two middle values, and its place."""
     require(x.dtype is not PRED, "median is not defined for bool tensors; convert with .int()")
 
-    def middle(rows: Instruction, _order: Instruction) -> Instruction:
+    def middle(rows: Instruction) -> Instruction:
         length = rows.dims[-1]
         nans = build.reduce(build.convert(is_nan(rows), S32), "add", [rows.rank - 1])
         numbers = nans.like(length) - nans
         if skips_nan:
-            return (build.select(numbers > 0, numbers, length) - 1) >> 1
-        return build.select(nans > 0, numbers, (length - 1) // 2)
+            return place_of_rank(rows, (build.select(numbers > 0, numbers, length) - 1) >> 1)
+        return place_of_rank(rows, build.select(nans > 0, numbers, (length - 1) // 2))
 
     return _chosen("median", x, dim, keepdim, index_type, middle)
 
@@ -39,14 +40,14 @@ def mode(
 ) -> tuple[Instruction, Instruction]:
     """The least of the most frequent values, and its last place."""
 
-    def end_of_longest_run(rows: Instruction, order: Instruction) -> Instruction:
-        last = rows.rank - 1
+    def end_of_longest_run(rows: Instruction) -> Instruction:
+        last, order = rows.rank - 1, order_of(keys_of(rows))
         places = build.iota(rows.dims, last)
         starts = places * build.convert(starts_a_run(gather_within_rows(rows, order), last), S32)
         lengths = places - build.scan(starts, "maximum", last)
         longest = build.broadcast(build.reduce(lengths, "maximum", [last]), rows.dims, range(last))
         ends = build.select(lengths.eq(longest), places, rows.dims[-1] - 1)
-        return build.reduce(ends, "minimum", [last])
+        return one_of_each_row(order, build.reduce(ends, "minimum", [last]))
 
     return _chosen("mode", x, dim, keepdim, index_type, end_of_longest_run)
 
@@ -57,9 +58,9 @@ def _chosen(
     dim: int,
     keepdim: bool,
     index_type: DType,
-    rank_in: Callable[[Instruction, Instruction], Instruction],
+    place_in: Callable[[Instruction], Instruction],
 ) -> tuple[Instruction, Instruction]:
-    """`rank_in` takes rows and their order, and gives a place in each sorted row."""
+    """`place_in` chooses one element of each row."""
     require_real(op, x)
     axis = axis_of(op, dim, x)
     rows = moved_last(at_least_1d(x), axis)
@@ -67,7 +68,6 @@ def _chosen(
     dims = (*x.dims[:axis], *[1] * (keepdim and x.rank > 0), *x.dims[axis + 1 :])
     if not x.shape.size:
         return full(dims, 0, x.dtype), full(dims, 0, index_type)
-    order = order_of(keys_of(rows))
-    places = gather_within_rows(order, build.reshape(rank_in(rows, order), (*rows.dims[:-1], 1)))
-    values = gather_within_rows(rows, places)
+    places = place_in(rows)
+    values = one_of_each_row(rows, places)
     return build.reshape(values, dims), build.reshape(build.convert(places, index_type), dims)

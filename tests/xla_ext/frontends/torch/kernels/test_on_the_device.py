@@ -82,6 +82,15 @@ EDGES = {
     "wide select": (lambda x: (x.masked_select(x > 0), (x >> 40 << 40).nonzero()), WIDE),
     "NaN cummax": (lambda x: (x.cummax(1), x.cummin(1)), NANS),
     "NaN median": (lambda x: (x.median(1), x.nanmedian(1), x.nanmedian()), NANS),
+    "tied median": (
+        lambda x: [y.median(1) for y in (x, -x, x.half(), x.double(), x.to(torch.int8), x.byte())],
+        torch.tensor([[0.0, -0.0, 5, 0, -0.0, 0, 0, 1], [127, 3, 3, 3, 0, 127, 3, 9]]),
+    ),
+    "extreme median": (
+        lambda x, i: (x.median(1), i.median(1)),
+        torch.tensor([[-math.inf, -math.inf, 1], [math.inf, 3e38, math.inf], [-2, -1e-30, -3]]),
+        torch.tensor([[-(2**31), 0, -(2**31)], [2**31 - 1] * 3, [-1, 0, -2]], dtype=torch.int32),
+    ),
     "NaN bucketize": (lambda x: torch.bucketize(x, torch.arange(40.0).to(x.device)), NANS),
     "NaN histc": (lambda x: x.histc(3, 0, 3), NANS),
     "NaN segments": (
