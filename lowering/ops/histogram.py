@@ -3,14 +3,12 @@
 import math
 
 from lowering.hlo import build
-from lowering.hlo.dtypes import F32, S32, S64, U32, DType
+from lowering.hlo.dtypes import S32, S64, U32, DType
 from lowering.hlo.graph import Instruction, full
 from lowering.ops import checked_indexing
 from lowering.ops.arguments import require, require_rank, require_real, torch_name
 from lowering.ops.checked_indexing import Positions
 from lowering.ops.conditions import holds
-
-_COUNTED_IN_FLOATS = 2**24
 
 
 def integer_histc(x: Instruction, bins: int, low: int, high: int) -> Instruction:
@@ -42,15 +40,13 @@ def float_histc(
     quotient = scaled / width
     # Not every backend divides exactly, and a whole number on a bin's edge must stay in that bin.
     nearest = (quotient + 0.5).elementwise("floor")
-    is_on_edge = (nearest * width).eq(scaled) & width.elementwise("floor").eq(width)
+    is_whole = width.elementwise("floor") >= width  # for ==, IREE calls a function that it lacks
+    is_on_edge = (nearest * width).eq(scaled) & is_whole
     bin_of = build.convert(
         build.minimum(build.select(is_on_edge, nearest, quotient), bins - 1), S32
     )
     places = Positions(bin_of, is_counted & (values >= least) & (values <= greatest))
-    if values.shape.size > _COUNTED_IN_FLOATS:
-        return build.convert(checked_indexing.count(bins, places), x.dtype)
-    zeros, ones = full((bins,), 0, F32), full(values.dims, 1, F32)
-    return build.convert(checked_indexing.scatter(zeros, [0], [places], ones, "add"), x.dtype)
+    return build.convert(checked_indexing.count(bins, places), x.dtype)
 
 
 def _range_of(values: Instruction) -> tuple[Instruction, Instruction]:
