@@ -12,9 +12,8 @@ from lowering.passes.context import Action, Context
 
 def run(module: Module, context: Context) -> Module:
     root = module.entry.root
-    found = (
-        dict.fromkeys(x for x in root.operands if x.dtype in WIDE) if root.opcode == "tuple" else {}
-    )
+    outputs = root.operands if root.opcode == "tuple" else [root]
+    found = dict.fromkeys(x for x in outputs if x.shape.dtype in WIDE)
     for user in module.entry.instructions:
         for x in user.operands:
             if x.shape.dtype not in WIDE or not _is_tensor(x):

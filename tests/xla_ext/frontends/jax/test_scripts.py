@@ -104,9 +104,14 @@ for n in (3, 4):
 
 @pytest.mark.parametrize(
     ("script", "status", "verdict"),
-    [("import jax", 1, "no program"), ("import jax; jax.numpy.arange(3) + 1", 0, "nothing needs")],
+    [
+        ("import jax", 1, "no program"),
+        (OPENING + "jnp.arange(3, dtype='int32') + 1", 0, "nothing needs"),
+        (OPENING + "jnp.arange(3)", 1, "1 64-bit tensor"),
+    ],
+    ids=["no program", "32 bits", "only an output"],
 )
-def test_a_strict_audit_passes_only_if_it_saw_programs(script, status, verdict):
+def test_a_strict_audit_passes_only_on_programs_with_no_64_bit_tensor(script, status, verdict):
     result = command("audit", script, "--strict")
     assert (result.returncode, verdict in result.stdout) == (status, True)
 
