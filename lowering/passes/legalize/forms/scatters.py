@@ -12,8 +12,15 @@ from lowering.passes.legalize.forms.reductions import ARITHMETIC
 from lowering.passes.legalize.forms.registry import Facts, decomposes
 from lowering.passes.legalize.forms.rows import Rows, with_leading_axis
 from lowering.passes.legalize.forms.runs import combined_by_id
+from lowering.passes.rules import Default, Rule
 
 _SEQUENCE_AXIS = 2  # of a KV cache: batch, heads, sequence, features
+
+SINGLE_SCATTERS = Rule(
+    "single_scatters",
+    "rewrites a scatter into several arrays, which XLA's CPU plugin gets wrong if two are equal",
+    Default("with the interposer, on a CPU", lambda s: s.is_interposed and s.on_cpu),
+)
 
 
 @decomposes("boolean_scatter", "scatter")
@@ -34,6 +41,12 @@ def _on_floats(x: Instruction, facts: Facts) -> Instruction | None:
 def _custom(x: Instruction, facts: Facts) -> Instruction | None:
     plain = (*ARITHMETIC, "assign", *(("and", "or") if x.dtype is PRED else ()))
     return None if build.combiner_opcode(x.called[0]) in plain else by_sorting(x, facts.ranges)
+
+
+@decomposes(SINGLE_SCATTERS.name, "scatter")
+def _into_several_arrays(x: Instruction, facts: Facts) -> Instruction | None:
+    """XLA merges equal arrays itself, such as both words of a table of zeros."""
+    return by_sorting(x, facts.ranges) if x.shape.is_tuple else None
 
 
 def by_sorting(x: Instruction, ranges: RangeAnalysis) -> Instruction:

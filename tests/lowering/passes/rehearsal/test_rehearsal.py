@@ -137,7 +137,9 @@ def test_the_rehearsal_imports_none_of_the_workarounds():
 def test_models_train_and_generate(settings, name):
     from tests.xla_ext.frontends.torch.test_models import CLOSE, generate
 
-    close = {"rtol": 0.05, "atol": 0.02} if settings is TENSTORRENT else CLOSE  # bf16 kernels
+    # Its kernels round to bf16, and a tie in a rounded pool sends a gradient elsewhere.
+    in_bf16 = {"rtol": 0.05, "atol": 0.04 if name == "resnet" else 0.02}
+    close = in_bf16 if settings is TENSTORRENT else CLOSE
     trained = support.in_process(models.train, name, "xla", **settings)
     assert_same(trained, models.train(name, "cpu"), **close)
     if name in ("gpt2", "t5", "llama", "mixtral"):

@@ -108,3 +108,19 @@ def test_single_floats_warn_once_also_if_they_are_made_on_the_device(tmp_path, b
         XLA_HLO_DEBUG=1,
         **choice,
     )
+
+
+def gradients_of_lookups(device):
+    ids, found = torch.tensor([[1, 2], [1, 0]]).to(device), []
+    for lookup in (lambda x: x[ids], lambda x: x.gather(0, ids), lambda x: x[ids, ids]):
+        table = torch.ones(4, 3, dtype=torch.float64).to(device).requires_grad_()
+        (lookup(table) * 0.1).sum().backward()
+        found.append(table.grad.cpu())
+    wide = (ids.flatten() + 1) << 40
+    return found, wide.new_zeros(3).scatter_reduce(0, ids.flatten(), wide, "amax").cpu()
+
+
+def test_two_words_are_scattered_into_zeros_on_xlas_usual_machine_code():
+    settings = {"XLA_EXT_DOWNCAST": "1", "USUAL_CODEGEN": "1"}
+    actual = support.in_new_process(gradients_of_lookups, "xla", **settings)
+    support.assert_same(actual, gradients_of_lookups("cpu"), rtol=2**-44, atol=0)
