@@ -134,12 +134,16 @@ def test_the_rehearsal_imports_none_of_the_workarounds():
     [{"XLA_EXT_DOWNCAST": "1", "XLA_STABLEHLO_COMPILE": "1"}, TENSTORRENT, NEURON],
     ids=["stablehlo", "tenstorrent", "neuron"],
 )
-def test_models_train_and_generate(settings, name):
+def test_models_train_and_generate(settings, name, tmp_path):
     from tests.xla_ext.frontends.torch.test_models import CLOSE, generate
 
-    # Its kernels round to bf16, and a tie in a rounded pool sends a gradient elsewhere.
-    in_bf16 = {"rtol": 0.05, "atol": 0.04 if name == "resnet" else 0.02}
-    close = in_bf16 if settings is TENSTORRENT else CLOSE
+    close = {"rtol": 0.05, "atol": 0.02} if settings is TENSTORRENT else CLOSE  # bf16 kernels
+    if settings is TENSTORRENT and name == "resnet":
+        # A tie in a rounded pool sends a whole gradient elsewhere, which no tolerance covers.
+        profile = tmp_path / "exact_pools.toml"
+        lifted = ["max_pool2d_bf16", "max_pool2d_backward_bf16"]
+        profile.write_text(f"format = 1\nextends = 'tenstorrent'\nlifted = {lifted}")
+        settings, close = settings | {"XLA_EXT_BACKEND": profile}, CLOSE
     trained = support.in_process(models.train, name, "xla", **settings)
     assert_same(trained, models.train(name, "cpu"), **close)
     if name in ("gpt2", "t5", "llama", "mixtral"):
