@@ -14,6 +14,7 @@ from lowering.hlo.dtypes import F32, PRED, S32, S64
 from lowering.hlo.graph import full
 from lowering.hlo.module import Module
 from lowering.hlo.shapes import Shape, tuple_shape
+from lowering.passes.legalize import decompose
 from lowering.passes.legalize.forms import products, sorts
 from lowering.passes.legalize.forms.registry import DECOMPOSITIONS
 from lowering.passes.rehearsal.errors import ERRORS
@@ -229,7 +230,7 @@ def test_a_form_is_exact_when_decomposed_and_caught_when_not(backend, gap):
 
 def test_every_form_has_a_decomposition_and_every_inexact_one_a_model():
     decomposed = {form for entries in DECOMPOSITIONS.values() for form, _ in entries}
-    assert decomposed - {"in_range_writes", "long_windows"} == {*FORMS} - {"plain_dot"}
+    assert decomposed - {rule.name for rule in decompose.RULES} == {*FORMS} - {"plain_dot"}
     assert {*ERRORS} == {name for name, form in FORMS.items() if form.error}
 
 
