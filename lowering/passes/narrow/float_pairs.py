@@ -20,7 +20,7 @@ from lowering.passes.analysis import opcodes
 from lowering.passes.checks import guards
 from lowering.passes.context import Action, Cause, Context
 from lowering.passes.narrow import narrow_floats
-from lowering.passes.narrow.floats import casts, long_sums, shared_sums
+from lowering.passes.narrow.floats import casts, long_sums, shared_sums, spreads
 from lowering.passes.narrow.floats.exact import is_zero
 from lowering.passes.narrow.floats.expansions import EXPANSIONS
 from lowering.passes.narrow.floats.pairs import FloatPair
@@ -63,10 +63,9 @@ def run(module: Module, context: Context) -> Module:
         return module
     if not any(x.shape.holds(_F64) for x in module.instructions()):
         return module
-    entry = rewrite_module(
-        rewrite_module(module, shared_sums.on_each_device), long_sums.in_blocks
-    ).entry
-    return dataclasses.replace(module, entry=_Pairer(context).computation(entry))
+    for rewriter in (spreads.computed_first, shared_sums.on_each_device, long_sums.in_blocks):
+        module = rewrite_module(module, rewriter)
+    return dataclasses.replace(module, entry=_Pairer(context).computation(module.entry))
 
 
 def keeps_precision(x: Instruction) -> bool:
