@@ -1,6 +1,7 @@
 """Checks that a float64, which has fewer digits here, still names the integer it is cast to."""
 
 import functools
+import math
 import operator
 
 from lowering.hlo import build, marks
@@ -8,6 +9,7 @@ from lowering.hlo.dtypes import F32, F64, PRED, S32, DType
 from lowering.hlo.graph import Instruction, full, post_order, uniform_value
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module
+from lowering.passes.analysis import opcodes
 from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.narrow import float_pairs
@@ -28,7 +30,13 @@ _SLACK = 4
 _SPARE_DIGITS = 12
 _ROUNDINGS = ("ceil", "floor", "round-nearest-afz", "round-nearest-even")
 _MOVES = ("broadcast", "reshape", "select", "slice", "transpose")
+_SCALINGS = ("divide", "exponential", "exponential-minus-one", "multiply", "power")
 _F64 = frozenset({F64})
+_OUT_OF_RANGE = (
+    "a float64 value that is not finite goes into a cast to an integer, and it comes from one that "
+    "left float32's range, which is all that float64 has here. Work with logarithms, scale the "
+    "values, or move the computation to the CPU."
+)
 
 
 def run(module: Module, context: Context) -> Module:
@@ -51,28 +59,54 @@ def run(module: Module, context: Context) -> Module:
             failed, message = _check_of_pairs(floats, _PAIR_DIGITS)
         else:
             failed, message = _check_of_pairs(floats, _SINGLE_DIGITS)
-        masks = (y if y.dims == x.dims else x.like(build.any_true(y)) for y in failed)
-        findings = first_offender(functools.reduce(operator.or_, masks), build.convert(value, F32))
-        check = context.new_check(message, x, subject_of(value))
-        return x.replace(operands=[guarded(value, check, findings)])
+        checked = _checked(value, x, failed, message, context)
+        if escapes := [mask for y in floats if (mask := _leaves_range(y)) is not None]:
+            has_left = functools.reduce(operator.or_, map(build.any_true, escapes))
+            is_lost = ~(_size(value) < math.inf) & build.expand(has_left, x.dims)
+            checked = _checked(checked, x, [is_lost], _OUT_OF_RANGE, context)
+        return x.replace(operands=[checked])
 
     return rewrite_module(module, replacement)
+
+
+def _checked(
+    value: Instruction, cast: Instruction, failed: list[Instruction], message: str, context: Context
+) -> Instruction:
+    original = cast.operands[0]
+    masks = (
+        y if y.dims == value.dims else build.expand(build.any_true(y), value.dims) for y in failed
+    )
+    findings = first_offender(functools.reduce(operator.or_, masks), build.convert(original, F32))
+    return guarded(value, context.new_check(message, cast, subject_of(original)), findings)
+
+
+def _leaves_range(x: Instruction) -> Instruction | None:
+    """Where `x` is infinite or zero, although its operands are neither."""
+    is_fold = x.opcode in opcodes.FOLDS and opcodes.fold_opcode(x) == "multiply"
+    if not is_fold and (x.opcode not in _SCALINGS or uniform_value(x.operands[-1]) == 1):
+        return None
+    given = [_is_zero_or_infinite(y) for y in x.operands if y.dtype is F64]
+    if is_fold:
+        given = [build.expand(build.any_true(y), x.dims) for y in given]
+    return _is_zero_or_infinite(x) & ~functools.reduce(operator.or_, given)
+
+
+def _is_zero_or_infinite(x: Instruction) -> Instruction:
+    return _size(x).eq(0) | _size(x).eq(math.inf)
 
 
 def _with_every_bit_known(x: Instruction, in_pairs: bool, context: Context) -> Instruction:
     """A value that reaches its last stored digits may have had more."""
     (value,) = x.operands
     context.record(Action.CHECKED, x, "float64 to integer")
-    single = build.convert(value, F32)
-    last_word = _trailing_part(value) if in_pairs else single
+    last_word = _trailing_part(value) if in_pairs else build.convert(value, F32)
     failed = (build.bitcast(last_word, S32) & 2**_SPARE_DIGITS - 1).ne(0) & value.eq(value)
     digits = _PAIR_DIGITS if in_pairs else _SINGLE_DIGITS
     message = (
         f"a float64 is viewed as another dtype, but it keeps only {digits} bits here, and may have "
         "had more. Call .float() before the view, or view it on the CPU."
     )
-    check = context.new_check(message, x, subject_of(value))
-    return x.replace(operands=[guarded(value, check, first_offender(failed, single))])
+    return x.replace(operands=[_checked(value, x, [failed], message, context)])
 
 
 def _check_of_singles(floats: list[Instruction]) -> tuple[list[Instruction], str]:

@@ -137,6 +137,32 @@ def test_a_cast_is_refused_where_the_lost_digits_could_change_it(function, passi
         run(np.array(refused))
 
 
+@pytest.mark.parametrize(
+    ("function", "passing", "refused"),
+    [
+        (lambda x: jnp.log(jnp.exp(x).sum()), [50.5, -200.0], [100.5, 0.0]),
+        (lambda x: jnp.log(x.prod()), [0.0, 1e-20], [1e-20, 1e-22]),
+        (lambda x: jnp.log(x * x), [0.0, np.inf], [1e20, 3.0]),
+        (lambda x: jnp.log(x[0] / x[1]), [1.0, 0.0], [1e30, 1e-20]),
+    ],
+)
+def test_a_cast_is_refused_if_float32s_range_has_lost_its_value(function, passing, refused):
+    module = hlo_of(lambda x: function(x).astype("int64"), np.array(passing))
+    run = narrowed_function(module, seen={})
+    np.testing.assert_array_equal(run(np.array(passing)), execute(module, np.array(passing)))
+    with pytest.raises(Refused, match="left float32's range"):
+        run(np.array(refused))
+
+
+def test_pairs_are_computed_before_they_are_spread():
+    def function(x):
+        return jnp.sqrt(jnp.broadcast_to(abs(x[0]), x.shape) / 3) + abs(x)
+
+    assert_close(function, VALUES)
+    module = run_passes(context_for(hlo_of(function, VALUES), seen={}))
+    assert {x.dims for x in module.instructions() if x.opcode == "sqrt"} == {VALUES[0].shape}
+
+
 def test_with_single_floats_a_difference_of_large_values_is_not_cast():
     seconds = np.array([1_731_000_000.0, 1_731_000_007.0])
     module = hlo_of(lambda t: (t - t[0]).astype("int64"), seconds)
