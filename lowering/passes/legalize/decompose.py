@@ -30,7 +30,12 @@ from lowering.passes.legalize.forms import (  # noqa: F401 (each registers its d
 from lowering.passes.legalize.forms.registry import DECOMPOSITIONS, Facts
 
 # Each switches a decomposition that no profile's gap names.
-RULES = (in_range_writes.RULE, scatters.SINGLE_SCATTERS, windows.LONG_WINDOWS)
+RULES = (
+    arithmetic.LONG_EXPONENTS,
+    in_range_writes.RULE,
+    scatters.SINGLE_SCATTERS,
+    windows.LONG_WINDOWS,
+)
 # Their callees work on arrays. Any other's is a scalar recipe that the backend only recognises.
 _CONTROL_FLOW = frozenset({"call", "conditional", "while"})
 _DEEPEST = 100

@@ -8,6 +8,13 @@ from lowering.hlo.graph import Instruction, skip_through, uniform_value
 from lowering.hlo.intervals import Range
 from lowering.passes.legalize.forms.registry import Facts, decomposes
 from lowering.passes.narrow.integers.division import BITS_PER_ESTIMATE, low_reciprocal
+from lowering.passes.rules import Default, Rule
+
+LONG_EXPONENTS = Rule(
+    "long_exponents",
+    "rewrites a power of integers, of whose exponent XLA's CPU backend reads only 6 bits",
+    Default("with downcast, on a CPU", lambda s: s.downcast and s.on_cpu),
+)
 
 
 @decomposes("integer_select", "select")
@@ -150,3 +157,9 @@ def _square_and_multiply(x: Instruction, facts: Facts) -> Instruction | None:
     if exponents.low >= 0:
         return result
     return build.select((exponent >= 0) | base.eq(1) | base.eq(-1), result, 0)
+
+
+@decomposes(LONG_EXPONENTS.name, "power")
+def _with_every_bit_of_the_exponent(x: Instruction, facts: Facts) -> Instruction | None:
+    is_short = not x.dtype.is_integer or facts.bounds(x.operands[1]).within(Range(0, 63))
+    return None if is_short else _square_and_multiply(x, facts)
