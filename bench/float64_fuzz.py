@@ -85,6 +85,8 @@ CASES = {
     "expm1": _named("expm1", (-30, 6)),
     "log": _named("log", _ANY, is_signed=False),
     "log near 1": _named("log", _NEAR_ONE, is_signed=False),
+    "log2": _named("log2", _ANY, is_signed=False),
+    "log10": _named("log10", _ANY, is_signed=False),
     "log1p": _named("log1p", (-60, 60), is_signed=False),
     "pow": _named("pow", (-7, 7), (-5, 4), is_signed=False),
     "pow near 1": _named("pow", (0, 1), (0, 7), is_signed=False),

@@ -60,3 +60,4 @@ class OpName(enum.StrEnum):
     GCD = enum.auto()
     SMALL_OPS = enum.auto()
     CORNER_CASES = enum.auto()
+    FLOAT64_CONSTANTS = enum.auto()

@@ -115,6 +115,14 @@ def _small_ones() -> Iterator[Case]:
         [],
     )
     yield Case(
+        "float64_constants",
+        "log2",
+        lambda i: i.double().log2().floor().int(),
+        lambda i: jnp.frexp(i)[1] - 1,
+        [],
+        [[1, 2, 3, 8, 1023, 8192]],
+    )
+    yield Case(
         "triangle_indices",
         "",
         lambda i: torch.tril_indices(3, 4, 1, device=i.device),

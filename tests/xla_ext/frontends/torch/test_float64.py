@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+import torch.nn.functional as F
 import torch_xla
 
 from bench import float64_fuzz
@@ -30,6 +31,31 @@ def fewest_good_bits():
 def test_a_compiler_that_reassociates_and_fuses_changes_nothing():
     flags = {"XLA_FLAGS": "--xla_cpu_enable_fast_math=true", "USUAL_CODEGEN": "1"}
     assert support.in_new_process(fewest_good_bits, XLA_EXT_DOWNCAST="1", **flags) >= 44
+
+
+WITH_CONSTANTS = {
+    "logarithms": lambda x: (x.log2(), x.log10()),
+    "logit": lambda x: x.logit(0.3),
+    "threshold": lambda x: F.threshold(x, 0.3, 0.1),
+    "gelu": lambda x: F.gelu(x, approximate="tanh"),
+    "bilinear": lambda x: F.interpolate(x[None, None], (3, 7), mode="bilinear"),
+    "linspace": lambda x: x + torch.linspace(0.1, 0.7, 3, dtype=F64, device=x.device),
+}
+
+
+@pytest.mark.parametrize("name", WITH_CONSTANTS)
+def test_an_ops_own_constants_keep_their_digits(device, name):
+    x = torch.tensor([[0.1, 0.45, 0.9], [0.35, 0.2, 0.6]], dtype=F64)
+    function = WITH_CONSTANTS[name]
+    support.assert_same(function(x.to(device)), function(x), rtol=2**-40, atol=0)
+
+
+@pytest.mark.parametrize(("base", "logarithm"), [(2, torch.log2), (10, torch.log10)])
+def test_a_logarithm_counts_digits(device, base, logarithm):
+    exponents = torch.arange(1, 37 if base == 2 else 12)
+    numbers = (base**exponents + torch.tensor([[0], [-1]])).to(device)
+    digits = logarithm(numbers.double()).floor().long()
+    support.assert_same(digits, torch.stack([exponents, exponents - 1]))
 
 
 def test_a_count_goes_on_past_2_24_from_step_to_step(device):

@@ -38,6 +38,11 @@ def _as_float(stock: Kernel, x: Tensor, *rest: Any) -> Any:
     return stock(x.to(torch.get_default_dtype()) if is_integral else x, *rest)
 
 
+def _trace(stock: Kernel, x: Tensor) -> Any:
+    """Like any sum of integers, it is an int64."""
+    return stock(x if x.is_floating_point() or x.is_complex() else x.long())
+
+
 def _repeat(stock: Kernel, x: Tensor, counts: list[int]) -> Any:
     if 0 not in counts:
         return keeping_unsigned(stock, x, counts)
@@ -71,19 +76,27 @@ def _diagonal_scatter(
 def _as_strided_scatter(
     stock: Kernel, x: Tensor, values: Tensor, sizes: list[int], strides: list[int], *start: Any
 ) -> Any:
-    """torch_xla takes the strides to fall."""
-    if strides == sorted(strides, reverse=True):
+    """torch_xla takes the elements to lie one after another."""
+    if sizes and tuple(strides) == torch.empty(sizes, device="meta").stride():
         return stock(x, values, sizes, strides, *start)
     places = torch.arange(x.numel(), dtype=torch.int32, device="cpu")
     return x.put(places.as_strided(sizes, strides, *start).to(x.device), values)
 
 
 def _linspace(stock: Kernel, start: Any, end: Any, steps: int, **options: Any) -> Any:
-    """Integers depend on how each is rounded, and on no data, so PyTorch finds them."""
-    dtype = options.get("dtype")
-    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+    """torch_xla computes in float32. The values depend on no data, so PyTorch finds finer ones."""
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    if dtype.is_complex or (dtype.is_floating_point and dtype is not torch.float64):
         return stock(start, end, steps, **options)
     return uploaded(torch.linspace(start, end, steps, dtype=dtype, device="cpu"), options["device"])
+
+
+def _elu_backward(stock: Kernel, grad: Tensor, *arguments: Any) -> Any:
+    """torch_xla takes the last argument for the result, even where it is the input."""
+    *factors, is_result, saved = arguments
+    return stock(
+        grad, *factors, is_result, saved if is_result else overload("elu")(saved, *factors)
+    )
 
 
 def _replicate(stock: Kernel, x: Tensor, amounts: list[int]) -> Any:
@@ -142,15 +155,17 @@ def _inverse(stock: Kernel, x: Tensor, **options: Any) -> Any:
 
 CORNER_CASES = Op(
     OpName.CORNER_CASES,
-    "`amax`, `amin` and `sum` with an empty `dim`; `erfc`, `erfinv`, `linspace` and `logsumexp` of "
-    "integers; `repeat` by 0; `roll` of nothing; a batch's `diagonal`; `as_strided_scatter`; a "
-    "negative `replicate` pad; an average pool's `divisor_override`; `_chunk_cat`; and the `info` "
-    "of `inv_ex`",
+    "`amax`, `amin` and `sum` with an empty `dim`; `erfc`, `erfinv`, `isneginf`, `logsumexp` and "
+    "`trace` of integers; `linspace` of integers or float64; `repeat` by 0; `roll` of nothing; a "
+    "batch's `diagonal`; `as_strided_scatter` and `fill_diagonal_`; the gradient of `elu`, `celu` "
+    "and `selu`; a negative `replicate` pad; an average pool's `divisor_override`; `_chunk_cat`; "
+    "and the `info` of `inv_ex`",
     kernels={"_chunk_cat": _chunk_cat},
     wrappers={
         **dict.fromkeys(("amax", "amin"), _extreme),
         "logsumexp": _logsumexp,
-        **dict.fromkeys(("erfc", "erfinv", "native_dropout_backward"), _as_float),
+        **dict.fromkeys(("erfc", "erfinv", "isneginf", "native_dropout_backward"), _as_float),
+        "elu_backward": _elu_backward,
         **{f"replication_pad{rank}d": _replicate for rank in (1, 2, 3)},
         **{f"replication_pad{rank}d_backward": _replicate_backward for rank in (1, 2, 3)},
         **{f"avg_pool{rank}d": functools.partial(_average_pool, rank) for rank in (2, 3)},
@@ -162,5 +177,6 @@ CORNER_CASES = Op(
         "repeat": _repeat,
         "roll": _roll,
         "sum.dim_IntList": _sum,
+        "trace": _trace,
     },
 )

@@ -6,6 +6,7 @@ be reached; inference mode skips that, and so behaves as stock does.
 """
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -55,6 +56,8 @@ def _stand_in(name: str) -> Kernel | None:
         "cumsum": _cumsum,
         "diagonal_copy": _diagonal,
         "diagonal_scatter": _diagonal_scatter,
+        "log2": lambda x: x.log() / math.log(2),
+        "log10": lambda x: x.log() / math.log(10),
     }
     return _refuse_shift if "shift" in name else stand_ins.get(name)
 

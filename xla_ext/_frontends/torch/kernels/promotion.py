@@ -106,6 +106,10 @@ def _by_number(stock: Kernel, x: Tensor, number: Any) -> Any:
     return stock(x if x.dtype is dtype else x.to(dtype), number)
 
 
+def _remainder_of_number(number: Any, x: Tensor) -> Tensor:
+    return scalar(number, torch.result_type(number, x), x.device).remainder(x)
+
+
 def _where(stock: Kernel, condition: Tensor, a: Tensor, b: Tensor) -> Any:
     return _in_one_dtype(functools.partial(stock, condition), a, b)
 
@@ -163,6 +167,7 @@ SCALAR_PROMOTION = Op(
     OpName.SCALAR_PROMOTION,
     "arithmetic with a 0-d integer of another dtype, `where` and remainders of mixed dtypes, and "
     "comparison with a Python float",
+    kernels={"remainder.Scalar_Tensor": _remainder_of_number},
     wrappers={
         **dict.fromkeys(_BINARY.split(), _promoting),
         **{f"{name}.Scalar": functools.partial(_compare, name) for name in _COMPARISONS},

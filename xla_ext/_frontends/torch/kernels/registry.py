@@ -9,6 +9,7 @@ from xla_ext._frontends.torch.kernels import (
     corner_cases,
     elements,
     embedding,
+    float64_constants,
     grouped_mm,
     histogram,
     images,
@@ -45,6 +46,7 @@ _FAMILIES = (
     small_ops,
     result_types,
     corner_cases,
+    float64_constants,
     grouped_mm,
     batch_norm,
 )

@@ -19,10 +19,10 @@ BY_NAME = {str(case): case for case in CASES}
 ONE_OF_EACH = list({case.op: name for name, case in BY_NAME.items()}.values())
 # PyTorch's own backward miscounts the frequencies in one, and raises in the other.
 WRONG_ON_CPU = {"embedding_bag mode=mean scale_grad_by_freq=True", "index_fill negative"}
-# They give int64 by definition, keep such places for the backward pass, or end in a stock op.
-BRING_INT64 = """bincount corner_cases cummax cummin cumprod cumsum masked_scatter median mode
-    multinomial nonzero one_hot randperm result_types scalar_promotion triangle_indices
-    uneven_max_pool unique upsample_nearest"""
+# They give 64 bits by definition, keep such places for the backward pass, or end in a stock op.
+BRING_64_BITS = """bincount corner_cases cummax cummin cumprod cumsum float64_constants
+    masked_scatter median mode multinomial nonzero one_hot randperm result_types scalar_promotion
+    triangle_indices uneven_max_pool unique upsample_nearest"""
 
 pytestmark = pytest.mark.filterwarnings("ignore:index_reduce", "ignore:xla-ext computes")
 
@@ -108,7 +108,7 @@ def check_mode(name, mode, downcast, index_dtypes):
     results, fallbacks, wide = support.in_process(run_in_mode, name, mode, index_dtypes, **settings)
     assert max(compare.worst_error(result, reference(name)) for result in results) < 1e-5
     assert not fallbacks
-    if downcast or not (torch.int64 in index_dtypes or BY_NAME[name].op in BRING_INT64.split()):
+    if downcast or not (torch.int64 in index_dtypes or BY_NAME[name].op in BRING_64_BITS.split()):
         assert not wide
 
 

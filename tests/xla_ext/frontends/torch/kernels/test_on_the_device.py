@@ -110,6 +110,27 @@ EDGES = {
         *(ramp(1, 2, 4, 5, 7).requires_grad_(), SAMPLES),
     ),
     "divisor": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False, 2), ramp(1, 2, 6, 7).long()),
+    "fill_diagonal_": (lambda x: (x * 2).fill_diagonal_(0), ramp(4, 4).requires_grad_()),
+    "strides with gaps": (
+        lambda x: x.as_strided_scatter(-x[:2, :2], (2, 2), (4, 1), 1),
+        ramp(4, 4),
+    ),
+    "remainder of a number": (lambda x: (2**50 % (x[:4] >> 1), 2.5 % x[1:2]), WIDE),
+    "elu": (
+        lambda x: (F.elu(x, 0.8), F.elu_(x * 2), F.celu(x, 2.0), F.selu(x)),
+        (ramp(9) / 9).requires_grad_(),
+    ),
+    "small integers": (
+        lambda x: (x.trace(), x.byte().isneginf(), (x > 0).isneginf()),
+        torch.tensor([[100, -1], [0, 120]], dtype=torch.int8),
+    ),
+    "long exponents": (
+        lambda n: [
+            torch.tensor([[0], [2], [31], [-1]]).to(n.device, dtype) ** n.to(dtype)
+            for dtype in (torch.int32, torch.int16, torch.int8, torch.uint8)
+        ],
+        torch.tensor([0, 5, 63, 64, 65, 127]),
+    ),
     "roll of nothing": (lambda x: x.roll(1, 0), ramp(0, 2)),
     "tied amax": (lambda x: x.amax(), torch.tensor([3.0, 1, 3], requires_grad=True)),
     "out": (

@@ -1,0 +1,41 @@
+"""Ops in which torch_xla has a float32 constant, and so gives a float64 only 7 good digits."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from xla_ext._frontends.torch.kernels.op import Kernel, Op, overload
+from xla_ext._runtime.op_names import OpName
+
+_DECOMPOSED = "gelu gelu_backward logit threshold upsample_bilinear2d"
+
+
+def _logarithm(base: int, stock: Kernel, x: Tensor) -> Any:
+    """It is whole at the base's powers, so that its floor can count digits."""
+    if x.dtype is not torch.float64:
+        return stock(x)
+    result = x.log() / math.log(base)
+    whole = result.round()
+    return torch.where(torch.pow(base, whole) == x, whole, result)
+
+
+def _decomposed(name: str, stock: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if x.dtype is not torch.float64:
+        return stock(x, *args, **kwargs)
+    op = overload(name)
+    return get_decompositions([op])[op](x, *args, **kwargs)
+
+
+FLOAT64_CONSTANTS = Op(
+    OpName.FLOAT64_CONSTANTS,
+    "`log2`, `log10`, `logit`, `threshold`, `gelu` and bilinear `F.interpolate` of "
+    "float64, in which torch_xla has float32 constants",
+    wrappers={
+        **{f"log{base}": functools.partial(_logarithm, base) for base in (2, 10)},
+        **{name: functools.partial(_decomposed, name) for name in _DECOMPOSED.split()},
+    },
+)
