@@ -56,8 +56,12 @@ def gcd(a: Instruction, b: Instruction) -> Instruction:
 def lcm(a: Instruction, b: Instruction) -> Instruction:
     a, b = _broadcast("lcm", a, b)
     divisor = gcd(a, b)
-    product = a / build.select(divisor.eq(0), 1, divisor) * b
-    return product.elementwise("abs") if a.dtype.is_signed else product
+    factor = a / build.select(divisor.eq(0), 1, divisor)
+    if not a.dtype.is_signed:
+        return factor * b
+    work = a.dtype if a.dtype.bits >= 32 else S32  # as in C, which decides an overflow's sign
+    product = build.convert(factor, work) * build.convert(b, work)
+    return build.convert(product.elementwise("abs"), a.dtype)
 
 
 def _magnitude(x: Instruction, unsigned: DType) -> Instruction:

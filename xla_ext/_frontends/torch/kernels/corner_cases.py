@@ -155,16 +155,17 @@ def _inverse(stock: Kernel, x: Tensor, **options: Any) -> Any:
 
 CORNER_CASES = Op(
     OpName.CORNER_CASES,
-    "`amax`, `amin` and `sum` with an empty `dim`; `erfc`, `erfinv`, `isneginf`, `logsumexp` and "
-    "`trace` of integers; `linspace` of integers or float64; `repeat` by 0; `roll` of nothing; a "
-    "batch's `diagonal`; `as_strided_scatter` and `fill_diagonal_`; the gradient of `elu`, `celu` "
-    "and `selu`; a negative `replicate` pad; an average pool's `divisor_override`; `_chunk_cat`; "
-    "and the `info` of `inv_ex`",
+    "`amax`, `amin` and `sum` with an empty `dim`; `asin`, `erfc`, `erfinv`, `isnan`, `isneginf`, "
+    "`logsumexp` and `trace` of integers or bools; `linspace` of integers or float64; `repeat` by "
+    "0; `roll` of nothing; a batch's `diagonal`; `as_strided_scatter` and `fill_diagonal_`; the "
+    "gradient of `elu`, `celu` and `selu`; a negative `replicate` pad; an average pool's "
+    "`divisor_override`; `_chunk_cat`; and the `info` of `inv_ex`",
     kernels={"_chunk_cat": _chunk_cat},
     wrappers={
         **dict.fromkeys(("amax", "amin"), _extreme),
         "logsumexp": _logsumexp,
-        **dict.fromkeys(("erfc", "erfinv", "isneginf", "native_dropout_backward"), _as_float),
+        **dict.fromkeys(("asin", "erfc", "erfinv", "isnan", "isneginf"), _as_float),
+        "native_dropout_backward": _as_float,
         "elu_backward": _elu_backward,
         **{f"replication_pad{rank}d": _replicate for rank in (1, 2, 3)},
         **{f"replication_pad{rank}d_backward": _replicate_backward for rank in (1, 2, 3)},

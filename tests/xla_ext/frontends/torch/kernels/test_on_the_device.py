@@ -121,9 +121,10 @@ EDGES = {
         (ramp(9) / 9).requires_grad_(),
     ),
     "small integers": (
-        lambda x: (x.trace(), x.byte().isneginf(), (x > 0).isneginf()),
+        lambda x: (x.trace(), x.byte().isneginf(), x.lcm(x.T + 3)),
         torch.tensor([[100, -1], [0, 120]], dtype=torch.int8),
     ),
+    "bools as floats": (lambda x: (x.isneginf(), x.isnan(), x.asin()), WIDE > 0),
     "long exponents": (
         lambda n: [
             torch.tensor([[0], [2], [31], [-1]]).to(n.device, dtype) ** n.to(dtype)
