@@ -59,5 +59,6 @@ class OpName(enum.StrEnum):
     TRIANGLE_INDICES = enum.auto()
     GCD = enum.auto()
     SMALL_OPS = enum.auto()
+    SLICE_BOUNDS = enum.auto()
     CORNER_CASES = enum.auto()
     FLOAT64_CONSTANTS = enum.auto()

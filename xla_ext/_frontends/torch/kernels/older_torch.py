@@ -18,6 +18,8 @@ from xla_ext._frontends.torch.dynamo import untraced
 from xla_ext._frontends.torch.kernels.emit import emit
 from xla_ext._frontends.torch.kernels.op import Kernel, Kernels, autograd_kernel, overload
 
+_ABOVE_AUTOGRAD = {"slice_copy.Tensor": "slice.Tensor"}  # a view becomes a copy only below it
+
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
     quotient = torch.div(a, b)
@@ -66,6 +68,7 @@ def install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) 
     if stand_in := _stand_in(name):
         library.impl(name, functools.partial(wrapper, stand_in), "XLA")
     else:
+        name = _ABOVE_AUTOGRAD.get(name, name)
         stock = autograd_kernel(overload(name))
         library.impl(name, functools.partial(_unless_traced, wrapper, stock), "AutogradXLA")
 

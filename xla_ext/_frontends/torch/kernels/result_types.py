@@ -4,7 +4,6 @@ Its own lowerings go by what they are given. Ours are traced for what was declar
 would fail the whole graph. `bench/composition.py` finds these ops.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -32,11 +31,8 @@ def _sign(stock: Kernel, x: Tensor) -> Any:
     return x.clone() if x.dtype is torch.bool else keeping_unsigned(stock, x)
 
 
-def _with_dtype_of_first(position: int, stock: Kernel, *args: Any, **kwargs: Any) -> Any:
-    other, dtype = args[position], args[0].dtype
-    if other is None or other.dtype is dtype:
-        return stock(*args, **kwargs)
-    return stock(*args[:position], other.to(dtype), *args[position + 1 :], **kwargs)
+def _convolution(stock: Kernel, x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    return stock(x, weight, bias if bias is None else bias.to(x.dtype), *rest)
 
 
 def _pixel_shuffle(_stock: Kernel, x: Tensor, factor: int) -> Any:
@@ -59,15 +55,13 @@ def _svd(stock: Kernel, x: Tensor, *options: Any, **named: Any) -> Any:
 
 RESULT_TYPES = Op(
     OpName.RESULT_TYPES,
-    "`count_nonzero`, `pixel_shuffle`, batched `svd`, `sign` of bools, `slice_scatter` or a "
-    "convolution's bias of another dtype, and some ops on unsigned integers, whose results "
-    "torch_xla describes wrongly",
+    "`count_nonzero`, `pixel_shuffle`, batched `svd`, `sign` of bools, a convolution's bias of "
+    "another dtype, and some ops on unsigned integers, whose results torch_xla describes wrongly",
     wrappers={
         **dict.fromkeys(_LOSE_UNSIGNED.split(), keeping_unsigned),
         **dict.fromkeys(("count_nonzero", "count_nonzero.dim_IntList"), _count_nonzero),
         **dict.fromkeys(("sign", "sgn"), _sign),
-        "slice_scatter": functools.partial(_with_dtype_of_first, 1),
-        "convolution_overrideable": functools.partial(_with_dtype_of_first, 2),
+        "convolution_overrideable": _convolution,
         "pixel_shuffle": _pixel_shuffle,
         "_linalg_svd": _svd,
     },

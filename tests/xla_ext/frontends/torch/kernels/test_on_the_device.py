@@ -72,6 +72,7 @@ def test_samples(name, count):
 WIDE = torch.tensor([2**62, -3, 2**40 + 1, 2**40, -(2**63), 2**40 + 1, 6**20, 0])
 NANS = torch.tensor([[1.0, math.nan, -0.0, 3.0, math.nan, 3.0], [2, 2, -math.inf, 0, math.inf, 2]])
 SAMPLES = torch.tensor([[[0.1, 0.9, 0.5], [0.7, 0.3, 0.0]]])
+EARLY_SLICES = slice(-9, None), slice(-5, 2), slice(-4, -1), slice(-9, 9, 2), slice(1, -9)
 EDGES = {
     "wide search": (lambda x: torch.searchsorted(x.repeat(3).sort().values, x, right=True), WIDE),
     "wide cummax": (lambda x: (x.cummax(0), x.cummin(0)), WIDE),
@@ -131,6 +132,10 @@ EDGES = {
             for dtype in (torch.int32, torch.int16, torch.int8, torch.uint8)
         ],
         torch.tensor([0, 5, 63, 64, 65, 127]),
+    ),
+    "slices from before the start": (
+        lambda x: [(x[:, each] * 2, (x * 1)[:, each].add_(1)._base) for each in EARLY_SLICES],
+        ramp(2, 4).requires_grad_(),
     ),
     "roll of nothing": (lambda x: x.roll(1, 0), ramp(0, 2)),
     "tied amax": (lambda x: x.amax(), torch.tensor([3.0, 1, 3], requires_grad=True)),
