@@ -38,6 +38,11 @@ def _as_float(stock: Kernel, x: Tensor, *rest: Any) -> Any:
     return stock(x.to(torch.get_default_dtype()) if is_integral else x, *rest)
 
 
+def _mean(stock: Kernel, x: Tensor, *rest: Any, dtype: torch.dtype | None = None) -> Any:
+    is_integral = not (x.is_floating_point() or x.is_complex())
+    return stock(x.to(dtype) if dtype and is_integral else x, *rest, dtype=dtype)
+
+
 def _trace(stock: Kernel, x: Tensor) -> Any:
     """Like any sum of integers, it is an int64."""
     return stock(x if x.is_floating_point() or x.is_complex() else x.long())
@@ -156,10 +161,10 @@ def _inverse(stock: Kernel, x: Tensor, **options: Any) -> Any:
 CORNER_CASES = Op(
     OpName.CORNER_CASES,
     "`amax`, `amin` and `sum` with an empty `dim`; `asin`, `erfc`, `erfinv`, `isnan`, `isneginf`, "
-    "`logsumexp` and `trace` of integers or bools; `linspace` of integers or float64; `repeat` by "
-    "0; `roll` of nothing; a batch's `diagonal`; `as_strided_scatter` and `fill_diagonal_`; the "
-    "gradient of `elu`, `celu` and `selu`; a negative `replicate` pad; an average pool's "
-    "`divisor_override`; `_chunk_cat`; and the `info` of `inv_ex`",
+    "`logsumexp`, `mean` and `trace` of integers or bools; `linspace` of integers or float64; "
+    "`repeat` by 0; `roll` of nothing; a batch's `diagonal`; `as_strided_scatter` and "
+    "`fill_diagonal_`; the gradient of `elu`, `celu` and `selu`; a negative `replicate` pad; an "
+    "average pool's `divisor_override`; `_chunk_cat`; and the `info` of `inv_ex`",
     kernels={"_chunk_cat": _chunk_cat},
     wrappers={
         **dict.fromkeys(("amax", "amin"), _extreme),
@@ -175,6 +180,7 @@ CORNER_CASES = Op(
         "diagonal_copy": _diagonal,
         "diagonal_scatter": _diagonal_scatter,
         "linspace": _linspace,
+        **dict.fromkeys(("mean", "mean.dim"), _mean),
         "repeat": _repeat,
         "roll": _roll,
         "sum.dim_IntList": _sum,

@@ -11,7 +11,7 @@ from torch._decomp import get_decompositions
 from xla_ext._frontends.torch.kernels.op import Kernel, Op, overload
 from xla_ext._runtime.op_names import OpName
 
-_DECOMPOSED = "gelu gelu_backward logit threshold upsample_bilinear2d"
+_DECOMPOSED = "gelu gelu_backward logit upsample_bilinear2d"
 
 
 def _logarithm(base: int, stock: Kernel, x: Tensor) -> Any:
@@ -23,6 +23,15 @@ def _logarithm(base: int, stock: Kernel, x: Tensor) -> Any:
     return torch.where(torch.pow(base, whole) == x, whole, result)
 
 
+def _threshold(stock: Kernel, x: Tensor, threshold: float, value: float) -> Any:
+    """The constants would round an integer too."""
+    if x.dtype in (torch.int32, torch.int64):
+        threshold, value = int(threshold), int(value)
+    elif x.dtype is not torch.float64:
+        return stock(x, threshold, value)
+    return x.masked_fill(x <= threshold, value)
+
+
 def _decomposed(name: str, stock: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if x.dtype is not torch.float64:
         return stock(x, *args, **kwargs)
@@ -32,10 +41,11 @@ def _decomposed(name: str, stock: Kernel, x: Tensor, *args: Any, **kwargs: Any) 
 
 FLOAT64_CONSTANTS = Op(
     OpName.FLOAT64_CONSTANTS,
-    "`log2`, `log10`, `logit`, `threshold`, `gelu` and bilinear `F.interpolate` of "
-    "float64, in which torch_xla has float32 constants",
+    "`log2`, `log10`, `logit`, `gelu` and bilinear `F.interpolate` of float64, and `threshold` of "
+    "float64 or integers, in which torch_xla has float32 constants",
     wrappers={
         **{f"log{base}": functools.partial(_logarithm, base) for base in (2, 10)},
         **{name: functools.partial(_decomposed, name) for name in _DECOMPOSED.split()},
+        "threshold": _threshold,
     },
 )

@@ -16,6 +16,7 @@ from xla_ext._runtime.op_names import OpName
 _INTEGERS = frozenset(
     {torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint32, torch.int64, torch.uint64}
 )
+_BYTES = frozenset({torch.uint8, torch.int8})  # together they give an int16
 
 
 def _cumsum(stock: Kernel, x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
@@ -69,7 +70,9 @@ def _promoting(stock: Kernel, a: Any, b: Any, **options: Any) -> Any:
     """A 0-d integer takes the other operand's type. torch_xla widens the result's data instead."""
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         a, b = _as_tensors(a, b)
-    elif a.dtype in _INTEGERS and b.dtype in _INTEGERS and bool(a.dim()) != bool(b.dim()):
+    elif (dtypes := {a.dtype, b.dtype}) <= _INTEGERS and (
+        bool(a.dim()) != bool(b.dim()) or dtypes == _BYTES
+    ):
         dtype, device = torch.result_type(a, b), _device_of(a, b)
         a, b = scalar(a, dtype, device), scalar(b, dtype, device)
     return keeping_unsigned(stock, a, b, **options)
@@ -101,9 +104,12 @@ def _in_one_dtype(stock: Kernel, a: Any, b: Any) -> Any:
     return stock(a.to(dtype), b.to(dtype))
 
 
-def _by_number(stock: Kernel, x: Tensor, number: Any) -> Any:
-    dtype = torch.result_type(x, number)
-    return stock(x if x.dtype is dtype else x.to(dtype), number)
+def _by_numbers(stock: Kernel, x: Tensor, *numbers: Any) -> Any:
+    """torch_xla rounds the numbers to the tensor's dtype."""
+    for number in numbers:
+        if number is not None and (dtype := torch.result_type(x, number)) is not x.dtype:
+            x = x.to(dtype)
+    return keeping_unsigned(stock, x, *numbers)
 
 
 def _remainder_of_number(number: Any, x: Tensor) -> Tensor:
@@ -116,9 +122,9 @@ def _where(stock: Kernel, condition: Tensor, a: Tensor, b: Tensor) -> Any:
 
 def _clamp(stock: Kernel, x: Tensor, *bounds: Tensor | None) -> Any:
     given = [x, *(bound for bound in bounds if bound is not None)]
-    if any(value.dtype not in _INTEGERS for value in given):
-        return stock(x, *bounds)
-    deciding = [value for value in given if value.dim()] or given
+    floats = [value for value in given if value.is_floating_point()]
+    highest_kind = floats or [value for value in given if value.dtype in _INTEGERS] or given
+    deciding = [value for value in highest_kind if value.dim()] or highest_kind
     dtype = functools.reduce(torch.promote_types, (value.dtype for value in deciding))
     device = _device_of(*given)
     bounds = tuple(None if bound is None else scalar(bound, dtype, device) for bound in bounds)
@@ -126,8 +132,8 @@ def _clamp(stock: Kernel, x: Tensor, *bounds: Tensor | None) -> Any:
 
 
 def _bounded(extreme: Kernel, stock: Kernel, x: Tensor, bound: Tensor) -> Any:
-    """torch_xla broadcasts only a 0-d bound."""
-    is_plain = bound.shape == x.shape or not bound.dim()
+    """torch_xla broadcasts only a 0-d bound, and promotes none."""
+    is_plain = bound.dtype is x.dtype and (bound.shape == x.shape or not bound.dim())
     return _promoting(stock, x, bound) if is_plain else extreme(x, bound)
 
 
@@ -165,14 +171,15 @@ SHIFT = Op(
 )
 SCALAR_PROMOTION = Op(
     OpName.SCALAR_PROMOTION,
-    "arithmetic with a 0-d integer of another dtype, `where` and remainders of mixed dtypes, and "
-    "comparison with a Python float",
+    "arithmetic with a 0-d integer of another dtype, `where`, `clamp` and remainders of mixed "
+    "dtypes, and comparison with a Python float",
     kernels={"remainder.Scalar_Tensor": _remainder_of_number},
     wrappers={
         **dict.fromkeys(_BINARY.split(), _promoting),
         **{f"{name}.Scalar": functools.partial(_compare, name) for name in _COMPARISONS},
         **dict.fromkeys(("remainder.Tensor", "fmod.Tensor"), _in_one_dtype),
-        **dict.fromkeys(("remainder.Scalar", "fmod.Scalar"), _by_number),
+        **dict.fromkeys(("remainder.Scalar", "fmod.Scalar"), _by_numbers),
+        **dict.fromkeys(("clamp", "clamp_max", "clamp_min"), _by_numbers),
         "where.self": _where,
         "clamp.Tensor": _clamp,
         "clamp_max.Tensor": functools.partial(_bounded, torch.minimum),

@@ -13,8 +13,8 @@ from xla_ext._frontends.torch.kernels.op import Kernel, Op
 from xla_ext._runtime.op_names import OpName
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-_LOSE_UNSIGNED = """abs addcmul as_strided_copy bitwise_not ceil clamp clamp_max clamp_min
-    floor masked_fill.Scalar masked_fill.Tensor relu round tril triu trunc"""
+_LOSE_UNSIGNED = """abs addcmul as_strided_copy bitwise_not ceil floor masked_fill.Scalar
+    masked_fill.Tensor relu round tril triu trunc"""
 
 
 def keeping_unsigned(stock: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:

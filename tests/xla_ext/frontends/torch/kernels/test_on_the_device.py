@@ -137,6 +137,29 @@ EDGES = {
         lambda x: [(x[:, each] * 2, (x * 1)[:, each].add_(1)._base) for each in EARLY_SLICES],
         ramp(2, 4).requires_grad_(),
     ),
+    "clamp by numbers": (
+        lambda n: (1 / n.clamp(min=1e-9), n.clamp(1, 2.5), n.clamp_max(2.5), (n > 0).clamp_min(3)),
+        torch.tensor([0, 2, 7]),
+    ),
+    "clamp by tensors": (
+        lambda n, x: (
+            *(n.clamp_min(x[0]), n.int().clamp_max(n - 2**33), x.half().clamp_min(x + 1)),
+            *(n.clamp(x[0], n), x.bfloat16().clamp(x[0]), (n > 0).clamp(n[1])),
+        ),
+        *(torch.tensor([0, 2, 7]), torch.tensor([2.5, 1, 4], requires_grad=True)),
+    ),
+    "signed and unsigned bytes": (
+        lambda a, b: (a.maximum(b), a.minimum(b), a ** b.abs(), a | b),
+        *(torch.tensor([200, 3], dtype=torch.uint8), torch.tensor([-2, 9], dtype=torch.int8)),
+    ),
+    "mean of integers": (
+        lambda n: (n.mean(dtype=torch.float32), (n > 0).mean(1, True, dtype=torch.float32)),
+        ramp(2, 4, dtype=torch.int64),
+    ),
+    "threshold of integers": (
+        lambda n: (F.threshold(n, 2**24 + 1, 2**53 + 1), F.threshold(n.int(), -2.5, 7)),
+        torch.tensor([-2, 2**24 + 1, 2**24 + 2]),
+    ),
     "roll of nothing": (lambda x: x.roll(1, 0), ramp(0, 2)),
     "tied amax": (lambda x: x.amax(), torch.tensor([3.0, 1, 3], requires_grad=True)),
     "out": (
