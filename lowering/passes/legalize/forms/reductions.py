@@ -33,7 +33,31 @@ def _variadic(x: Instruction, facts: Facts) -> Instruction | None:
 @decomposes("custom_reduce", "reduce")
 def _custom(x: Instruction, facts: Facts) -> Instruction | None:
     known = (*ARITHMETIC, "and", "or") if x.dtype is PRED else ARITHMETIC
-    return None if x.shape.is_tuple or fold_opcode(x) in known else _by_halving(x)
+    if x.shape.is_tuple or fold_opcode(x) in known:
+        return None
+    if opcode := _all_or_any(x):
+        truths = build.convert(x.operands[0], PRED)
+        return build.convert(build.reduce(truths, opcode, x.attributes.dimensions), x.dtype)
+    return _by_halving(x)
+
+
+def _all_or_any(x: Instruction) -> str | None:
+    """The plain opcode, if this is torch_xla's `all` or `any`, whose body gives 1 or 0."""
+    (body,) = x.called
+    if body.root.opcode != "select":
+        return None
+    joined, one, zero = body.root.operands
+    is_logical = (
+        joined.opcode in ("and", "or")
+        and {*map(_tested_for_zero, joined.operands)} == {*body.parameters}
+        and [*map(uniform_value, (one, zero, x.operands[1]))] == [1, 0, joined.opcode == "and"]
+    )
+    return joined.opcode if is_logical else None
+
+
+def _tested_for_zero(truth: Instruction) -> Instruction:
+    is_test = truth.attributes.comparison_direction == "NE"
+    return truth.operands[0] if is_test and uniform_value(truth.operands[1]) == 0 else truth
 
 
 @decomposes("boolean_any", "reduce")

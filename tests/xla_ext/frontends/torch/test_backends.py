@@ -88,6 +88,20 @@ def test_frequent_ids_keep_their_gradient_by_a_named_rule():
     assert without == [2, 256, 1]
 
 
+def truths(device, dtype):
+    x = torch.tensor([[0, 0, 0, 0], [2, -2, 1, 3], [0, 1, 0, 0]]).to(dtype).to(device)
+    with support.compiled_programs() as programs:
+        results = torch.cat([x.all(1), x.any(1), x.all(0), x.any()[None], x[:, :0].all(1)]).tolist()
+    return results, "".join(programs)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.int64, torch.float32], ids=str)
+def test_all_and_any_stay_one_reduction_each(dtype):
+    results, program = on_tenstorrent(truths, "xla", dtype)
+    assert results == truths("cpu", dtype)[0]
+    assert program.count(" reduce(") >= 4
+
+
 def not_ours_to_round(device):
     x, ids = (noise(5, 3) + 1000).to(device), torch.tensor([4, 0, 4]).to(device)
     integers = torch.tensor([[1237, 50021], [777, 128003], [2**24 + 1, 5]]).to(device)
