@@ -1,7 +1,7 @@
 """Recognises the folds that look for a maximum or a minimum, or for its position."""
 
 from lowering.hlo import build
-from lowering.hlo.graph import Instruction, skip_through, uniform_value
+from lowering.hlo.graph import Instruction, uniform_value
 
 
 def _torch_xla_body(test: str) -> str:
@@ -51,8 +51,11 @@ def extreme_sought(fold: Instruction) -> str | None:
 
 
 def counts_along(x: Instruction, axis: int) -> bool:
-    """Whether `x` holds each element's position along `axis`."""
-    x = skip_through(x, "convert")
+    """Whether `x` holds each element's position along `axis`, which no cast has cut or rounded."""
+    if not x.dtype.is_integer or x.dims[axis] - 1 > x.dtype.max:
+        return False
+    if x.opcode == "convert":
+        return counts_along(x.operands[0], axis)
     if x.opcode == "broadcast" and list(x.attributes.dimensions) == [axis]:
         return counts_along(x.operands[0], 0)
     return x.opcode == "iota" and x.attributes.dimensions[0] == axis

@@ -70,7 +70,12 @@ def _sorted(x: Instruction, facts: Facts) -> Instruction:
     moved = [build.transpose(lane, layout) for lane in x.operands]
     rows = [build.reshape(lane, [lane.shape.size // length, length]) for lane in moved]
     order = _order(x.called[0], rows, facts)
-    results = (build.reshape(_taken(lane, order), moved[0].dims) for lane in rows)
+    positions = build.reshape(order, rows[0].dims) - _row_starts(rows[0].dims)
+    taken = (
+        build.convert(positions, row.dtype) if counts_along(lane, axis) else _taken(row, order)
+        for lane, row in zip(x.operands, rows, strict=True)
+    )
+    results = (build.reshape(lane, moved[0].dims) for lane in taken)
     return build.shaped_like(x, [build.untranspose(lane, layout) for lane in results])
 
 
@@ -144,8 +149,12 @@ def _ranks_by_digit(digits: Instruction, digit_count: int) -> Instruction:
 
 
 def _moved(order: Instruction, ranks: Instruction, facts: Facts) -> Instruction:
-    places = build.flatten(ranks + build.iota(ranks.dims, 0) * ranks.dims[1])
+    places = build.flatten(ranks + _row_starts(ranks.dims))
     return facts.known_in_range(indexing.scatter(order.like(0), [0], [places], order, "assign"))
+
+
+def _row_starts(dims: tuple[int, ...]) -> Instruction:
+    return build.iota(dims, 0) * dims[1]
 
 
 def _taken(rows: Instruction, order: Instruction) -> Instruction:

@@ -323,6 +323,16 @@ def test_a_long_row_is_sorted_by_radix(monkeypatch, dtype):
     assert agree(run_narrowed(module, keys, backend="neuron"), execute(module, keys))
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", ["int32", "int8", "bfloat16"])
+def test_a_sort_carries_positions_as_a_cast_left_them(backend, dtype):
+    def program(keys):
+        positions = lax.broadcasted_iota("int32", keys.shape, 0).astype(dtype).astype("int32")
+        return lax.sort((keys, positions), 0, num_keys=1)[1]
+
+    assert_exact(program, floats(np.resize(X, (300, 2))), backend=backend)
+
+
 def test_a_large_product_is_summed_in_parts(monkeypatch):
     monkeypatch.setattr(products, "_MOST_PRODUCTS", 64)
     assert_exact(lambda x: x @ x.T, X, backend="tenstorrent")
