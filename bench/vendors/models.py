@@ -15,7 +15,6 @@ _DECODER = {
     "vocab_size": 64,
     "hidden_size": 32,
     "intermediate_size": 64,
-    "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "max_position_embeddings": 32,
     "bos_token_id": 0,
@@ -25,8 +24,8 @@ _DECODER = {
 }
 
 
-def decoder(family: str) -> Any:
-    config = transformers.AutoConfig.for_model(family, **_DECODER)
+def decoder(family: str, layers: int = 1) -> Any:
+    config = transformers.AutoConfig.for_model(family, num_hidden_layers=layers, **_DECODER)
     return transformers.AutoModelForCausalLM.from_config(config)
 
 
@@ -36,9 +35,9 @@ def _stepped(model: torch.nn.Module, loss: Tensor) -> list[Tensor]:
     return [loss, *model.parameters()]
 
 
-def _language_step(family: str) -> Callable[[Tensor, Tensor], list[Tensor]]:
+def _language_step(family: str, layers: int = 1) -> Callable[[Tensor, Tensor], list[Tensor]]:
     def step(ids: Tensor, mask: Tensor) -> list[Tensor]:
-        model = decoder(family).to(ids.device).eval()
+        model = decoder(family, layers).to(ids.device).eval()
         return _stepped(model, model(ids, attention_mask=mask, labels=ids).loss)
 
     return step
@@ -66,6 +65,7 @@ def _recommender_step(
 STEPS: dict[str, tuple[Any, ...]] = {
     "gpt2 step": (_language_step("gpt2"), IDS, MASK),
     "llama step": (_language_step("llama"), IDS, MASK),
+    "8-layer llama step": (_language_step("llama", 8), IDS, MASK),
     "resnet step": (
         _resnet_step,
         torch.randn(4, 3, 32, 32, generator=_generator),
