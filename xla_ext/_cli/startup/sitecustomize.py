@@ -1,5 +1,6 @@
 """Imports xla_ext right after torch_xla or JAX. A process that imports neither pays nothing."""
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -8,42 +9,30 @@ import sys
 from pathlib import Path
 from typing import Any
 
-
-class _AfterFramework:
-    """xla_ext has such a finder too, but may not be imported before a framework is."""
-
-    def __init__(self, framework: str) -> None:
-        self._framework = framework
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != self._framework:
-            return None
-        position = sys.meta_path.index(self)
-        del sys.meta_path[position]
-        spec: Any = importlib.util.find_spec(name)
-        sys.meta_path.insert(position, self)  # it may only be asked whether the package is there
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_patch(module: Any) -> None:
-            execute(module)
-            activation = importlib.import_module("xla_ext._activation")
-            if name == "jax":
-                activation.follow_jax()
-            if os.environ.get("_XLA_EXT_AUDIT"):
-                importlib.import_module("xla_ext._cli.audit").report_at_exit()
-
-        spec.loader.exec_module = execute_and_patch
-        return spec
+_HERE = Path(__file__).parent
 
 
-def _run_shadowed_sitecustomize() -> None:
-    others = [folder for folder in sys.path if Path(folder) != Path(__file__).parent]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
-    if spec and spec.loader:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+def _run_by_itself(name: str, folders: list[str]) -> Any:
+    """The module of that name in `folders`, if there is one, run without its package."""
+    spec = importlib.machinery.PathFinder.find_spec(name, folders)
+    if not spec or not spec.loader:
+        return None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
-sys.meta_path[:0] = map(_AfterFramework, ("torch_xla", "jax"))
-_run_shadowed_sitecustomize()
+def _activate(framework: str) -> None:
+    activation = importlib.import_module("xla_ext._activation")
+    if framework == "jax":
+        activation.follow_jax()
+    if os.environ.get("_XLA_EXT_AUDIT"):
+        importlib.import_module("xla_ext._cli.audit").report_at_exit()
+
+
+# Importing xla_ext itself would import a framework.
+_imports = _run_by_itself("imports", [str(_HERE.parents[1] / "_runtime")])
+for _framework in ("torch_xla", "jax"):
+    _imports.after_import(_framework, functools.partial(_activate, _framework))
+# The one that this file hides.
+_run_by_itself("sitecustomize", [folder for folder in sys.path if Path(folder) != _HERE])
