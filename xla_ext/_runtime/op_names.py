@@ -62,3 +62,4 @@ class OpName(enum.StrEnum):
     SLICE_BOUNDS = enum.auto()
     CORNER_CASES = enum.auto()
     FLOAT64_CONSTANTS = enum.auto()
+    OPTIMIZER_OPS = enum.auto()

@@ -108,6 +108,14 @@ def _small_ones() -> Iterator[Case]:
     yield Case("small_ops", "fmax", torch.fmax, jnp.fmax, [], pair, keeps_index_dtype=True)
     yield Case("slice_bounds", "", lambda x: x[:, -9:-1], lambda x: x[:, -9:-1], [(2, 4)], [])
     yield Case(
+        "optimizer_ops",
+        "",
+        lambda x, y: (-x).addcmul_(y, y, value=3).lerp_(y, 0.25),
+        lambda x, y: (3 * y * y - x) * 0.75 + y * 0.25,
+        [(2, 3), (2, 3)],
+        [],
+    )
+    yield Case(
         "corner_cases",
         "diagonal",
         lambda x: x.diagonal(1, 0, 1).amax(),

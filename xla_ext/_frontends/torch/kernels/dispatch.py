@@ -74,12 +74,18 @@ def _install(library: torch.library.Library, op: Op) -> None:
         if _CAN_CALL_STOCK or not overload(name)._schema.is_mutable:
             usual = autograd_kernel(overload(name))
             library.impl(name, functools.partial(untraced(shortcut), usual), "AutogradXLA")
+    for name, check in op.shape_checks.items() if _CAN_CALL_STOCK else ():
+        quick = functools.partial(untraced(check), _stock_kernel(name, "Meta"))
+        library.impl(name, quick, "Meta", allow_override=True)
 
 
 def _install_wrapper(library: torch.library.Library, name: str, wrapper: Kernel) -> None:
-    stock = torch.library.get_kernel(overload(name), "XLA")
-    keys = torch.DispatchKeySet(torch.DispatchKey.XLA)
-    library.impl(name, functools.partial(wrapper, functools.partial(stock.call_boxed, keys)), "XLA")
+    library.impl(name, functools.partial(wrapper, _stock_kernel(name, "XLA")), "XLA")
+
+
+def _stock_kernel(name: str, key: str) -> Kernel:
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+    return functools.partial(torch.library.get_kernel(overload(name), key).call_boxed, keys)
 
 
 def _install_on_xla_only(library: torch.library.Library, op: Any, kernel: Kernel) -> None:

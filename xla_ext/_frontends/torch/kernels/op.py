@@ -28,6 +28,8 @@ class Op:
     wrappers: Kernels = field(default_factory=dict)
     # Above autograd, and called with the usual way first, for the arguments that have a better one.
     shortcuts: Kernels = field(default_factory=dict)
+    # On meta tensors, where PyTorch tries each in-place op first. Called with the usual way first.
+    shape_checks: Kernels = field(default_factory=dict)
 
 
 def overload(name: str) -> Any:

@@ -14,6 +14,7 @@ from xla_ext._frontends.torch.kernels import (
     histogram,
     images,
     masks,
+    optimizer_ops,
     order_statistics,
     promotion,
     result_types,
@@ -51,6 +52,7 @@ _FAMILIES = (
     float64_constants,
     grouped_mm,
     batch_norm,
+    optimizer_ops,
 )
 
 OPS = {

@@ -21,8 +21,8 @@ ONE_OF_EACH = list({case.op: name for name, case in BY_NAME.items()}.values())
 WRONG_ON_CPU = {"embedding_bag mode=mean scale_grad_by_freq=True", "index_fill negative"}
 # They give 64 bits by definition, keep such places for the backward pass, or end in a stock op.
 BRING_64_BITS = """bincount corner_cases cummax cummin cumprod cumsum float64_constants
-    masked_scatter median mode multinomial nonzero one_hot randperm result_types scalar_promotion
-    triangle_indices uneven_max_pool unique upsample_nearest"""
+    masked_scatter median mode multinomial nonzero one_hot optimizer_ops randperm result_types
+    scalar_promotion triangle_indices uneven_max_pool unique upsample_nearest"""
 
 pytestmark = pytest.mark.filterwarnings("ignore:index_reduce", "ignore:xla-ext computes")
 
