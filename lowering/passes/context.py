@@ -43,6 +43,7 @@ class Cause(enum.Enum):
     COMPLEX = enum.auto()
     NO_PAIR_FORM = enum.auto()
     INFINITE = enum.auto()
+    TINY = enum.auto()
 
 
 class Loss(NamedTuple):
@@ -117,4 +118,15 @@ class Context:
 
     def record_loss(self, cause: Cause, instruction: Instruction) -> None:
         op = instruction.attributes.custom_call_target or instruction.opcode
-        self.losses.append(Loss(cause, op, self.origin(instruction)))
+        source = self._first_with_line(instruction) if op == "constant" else instruction
+        self.losses.append(Loss(cause, op, self.origin(source)))
+
+    def _first_with_line(self, constant: Instruction) -> Instruction:
+        """JAX gives a constant no line, so what is first computed from it stands in."""
+        derived = {constant}
+        for x in self.original.instructions():
+            if x is constant or not derived.isdisjoint(x.operands):
+                if self.origin(x).line:
+                    return x
+                derived.add(x)
+        return constant

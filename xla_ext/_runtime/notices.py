@@ -21,8 +21,8 @@ INFINITE = (
     "infinite. Scale it down, or keep that work on the CPU."
 )
 TINY = (
-    "a float64 value is so small that a pair of float32, which xla-ext stores it as, loses some of "
-    "its digits. Scale it up, or keep that work on the CPU."
+    "a float64 value is so small that it loses some or all of its digits in float32's range, which "
+    "xla-ext keeps it in. Scale it up, or keep that work on the CPU."
 )
 NO_PAIR_FORM = (
     "xla-ext computes this op in float32, because it has no form for a pair of them, so its result "
@@ -38,6 +38,7 @@ _MESSAGES = {
     Cause.COMPLEX: COMPLEX128,
     Cause.NO_PAIR_FORM: NO_PAIR_FORM,
     Cause.INFINITE: INFINITE,
+    Cause.TINY: TINY,
 }
 _given: set[tuple[str, str]] = set()
 

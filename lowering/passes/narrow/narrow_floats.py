@@ -72,6 +72,8 @@ def as_float32(values: literals.Values, constant: Instruction, context: Context)
     if (np.isinf(narrow) & np.isfinite(values)).any():
         context.record(Action.OVERFLOWED, constant)
         context.record_loss(Cause.INFINITE, constant)
+    if ((abs(narrow) < _F32.tiny) & (values != 0)).any():  # devices take a subnormal for zero
+        context.record_loss(Cause.TINY, constant)
     return narrow.astype(np.float32)
 
 

@@ -115,6 +115,16 @@ def test_an_op_with_no_form_for_pairs_is_named():
 
 
 @pytest.mark.parametrize(
+    ("number", "causes"), [(1e-300, [Cause.TINY]), (1e300, [Cause.INFINITE]), (1e-30, [])]
+)
+def test_a_constant_beyond_the_range_is_named_with_its_line(number, causes):
+    context = context_for(hlo_of(lambda x: x + number, VALUES), seen={})
+    run_passes(context)
+    assert [loss.cause for loss in context.losses] == causes
+    assert all(__file__ in loss.origin.line for loss in context.losses)
+
+
+@pytest.mark.parametrize(
     ("function", "passing", "refused"),
     [
         (lambda x: x * 100, [0.25, 0.123], [0.29, 0.0]),

@@ -118,6 +118,17 @@ def test_each_loss_warns_once_with_its_op_and_line():
     )
 
 
+def test_a_python_number_that_becomes_zero_warns():
+    script = """
+        import torch, xla_ext
+        x = torch.zeros(2, dtype=torch.float64).to("xla")
+        (x + 1e-30).log().cpu(), x.clamp(min=torch.finfo(x.dtype).tiny).log().cpu()
+        (x + 1e-300).log().cpu()
+    """
+    errors = support.run_script(script, XLA_EXT_DOWNCAST=1).stderr
+    assert re.search(r"UserWarning: a float64 value is so small.*script.py:5\.", errors), errors
+
+
 @pytest.mark.parametrize("by_profile", [False, True])
 def test_single_floats_warn_once_also_if_they_are_made_on_the_device(tmp_path, by_profile):
     (tmp_path / "own.toml").write_text("format = 1\nhas_ieee_float32 = false")

@@ -79,6 +79,7 @@ static float split_float(const char* from, float* trailing) {
   if (fabs(value) == DBL_MIN) return value < 0 ? -FLT_MIN : FLT_MIN;
   float leading = (float)value;
   if (isinf(leading) && !isinf(value)) notice_once(NOTICE_INFINITE);
+  if (fabsf(leading) < FLT_MIN && value != 0) notice_once(NOTICE_TINY);
   if (!setup.pairs_floats || !(fabsf(leading) < FLT_MAX) || leading == value) return leading;
   // Toward zero, with the last digit set if that loses any, so that float64_check can tell.
   double rest = value - leading;
@@ -96,11 +97,10 @@ static void float_parts(Row row, bool is_second, Findings* findings) {
     memcpy(&row.out[i], is_second ? &trailing : &leading, sizeof leading);
     findings->has_trailing_part |= trailing != 0;
     if (fabsf(trailing) >= FLT_MIN || fabsf(leading) > 0x1p-80f) continue;
-    // Devices take a subnormal part for zero.
-    double value, kept = fabsf(leading) < FLT_MIN ? 0 : leading;
+    double value;  // devices take a subnormal part for zero
     memcpy(&value, row.from, sizeof value);
     findings->has_tiny_value |=
-        fabs(value) != DBL_MIN && fabs(value - kept) > fabs(value) * 0x1p-44;
+        fabs(value) != DBL_MIN && fabs(value - leading) > fabs(value) * 0x1p-44;
   }
 }
 
