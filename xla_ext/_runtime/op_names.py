@@ -39,6 +39,7 @@ class OpName(enum.StrEnum):
     BUCKETIZE = enum.auto()
     REPEAT_INTERLEAVE = enum.auto()
     SEGMENT_REDUCE = enum.auto()
+    PACKED_SEQUENCE = enum.auto()
     CUMPROD = enum.auto()
     CUMMAX = enum.auto()
     CUMMIN = enum.auto()

@@ -49,6 +49,14 @@ def _searches() -> Iterator[Case]:
 
 
 def _segments() -> Iterator[Case]:
+    yield Case(
+        "packed_sequence",
+        "",
+        lambda x: torch.nn.utils.rnn.pack_padded_sequence(x, [3, 1]).data,
+        lambda x: jnp.concatenate([x[0], x[1:3, 0]]),
+        [(4, 2, 3)],
+        [],
+    )
     for form, size in (("", None), ("output_size", 6)):
         yield Case(
             "repeat_interleave",

@@ -1,7 +1,8 @@
-"""repeat_interleave and segment_reduce."""
+"""Ops on runs of unequal length: repeat_interleave, segment_reduce and packed sequences."""
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lowering.ops import segments
@@ -19,6 +20,15 @@ def _repeat_interleave(repeats: Tensor, size: int | None) -> Any:
     return emit(segments.repeat_interleave, repeats, size)
 
 
+def _pack_padded_sequence(x: Tensor, lengths: Tensor, batch_first: bool) -> Any:
+    """The lengths are known here, so PyTorch packs the places on the CPU."""
+    require(x.dim() > 1, f"pack_padded_sequence: input must be 2-D or more, but is {x.dim()}-D")
+    rows = x.flatten(0, 1)
+    places = torch.arange(len(rows), dtype=torch.int32, device="cpu").view(x.shape[:2])
+    packed, batch_sizes = torch._pack_padded_sequence(places, lengths.cpu(), batch_first)
+    return rows.index_select(0, packed.to(x.device)), batch_sizes
+
+
 REPEAT_INTERLEAVE = Op(
     OpName.REPEAT_INTERLEAVE,
     "`repeat_interleave` with a tensor of repeats",
@@ -31,4 +41,9 @@ SEGMENT_REDUCE = Op(
         "segment_reduce": kernel(segments.segment_reduce),
         "_segment_reduce_backward": kernel(segments.segment_reduce_backward),
     },
+)
+PACKED_SEQUENCE = Op(
+    OpName.PACKED_SEQUENCE,
+    "`pack_padded_sequence`, where torch_xla takes the wrong elements",
+    composites={"_pack_padded_sequence": _pack_padded_sequence},
 )

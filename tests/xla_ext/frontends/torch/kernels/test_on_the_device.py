@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_xla
+from torch.nn.utils import rnn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch_xla.debug import metrics
 
@@ -330,3 +331,27 @@ def test_a_graph_attention_layer():
 def test_a_mixture_of_experts_layer():
     floats = (x.requires_grad_() for x in (ramp(7, 3), ramp(3, 4).flip(0), ramp(4, 3, 3) / 9))
     assert_stays_and_agrees(mixture_of_experts, *floats)
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_recurrent_layer_on_packed_ids(batch_first, mode):
+    def encode(ids, table):
+        torch.manual_seed(0)
+        layer = torch.nn.LSTM(3, 2, bidirectional=True).to(ids.device)
+        packed = rnn.pack_padded_sequence(ids, [2, 4, 1, 2], batch_first, enforce_sorted=False)
+        states, _ = layer(packed._replace(data=F.embedding(packed.data % 5, table)))
+        return rnn.pad_packed_sequence(states, batch_first)[0], packed.data
+
+    with mode():
+        table = (ramp(5, 3) / 9).requires_grad_(torch.is_grad_enabled())
+        assert_stays_and_agrees(encode, ramp(4, 4, dtype=torch.int64) << 33, table)
+
+
+@pytest.mark.parametrize(
+    ("shape", "lengths", "message"),
+    [((3,), [1], "2-D or more"), ((3, 2), [1, 3], "sorted"), ((3, 2), [3, 0], "greater than 0")],
+)
+def test_bad_lengths_are_not_packed(device, shape, lengths, message):
+    with pytest.raises(RuntimeError, match=message):
+        rnn.pack_padded_sequence(ramp(*shape).to(device), lengths)
