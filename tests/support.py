@@ -138,7 +138,7 @@ def run_python(*arguments, cwd=ROOT, **settings):
 
 
 def output_of(result):
-    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 
 
