@@ -38,6 +38,7 @@ def from_hlo(
             module = write_module(regions.with_regions_as_calls(read_module(module)))
         parsed = ir.Module.parse(converters.hlo_to_stablehlo(repairs.composites_as_calls(module)))
         repairs.restore_composites(parsed)
+        repairs.restore_chlo(parsed, like)
         repairs.drop_empty_tilings(parsed)
         if types_compares:
             repairs.type_compares(parsed)

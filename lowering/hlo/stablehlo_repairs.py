@@ -3,11 +3,12 @@
 import functools
 from typing import Any
 
-from lowering.hlo.mlir_ops import attribute_names, find
+from lowering.hlo.mlir_ops import attribute_names, find, made_before, replace
 from lowering.hlo.schema import ModuleProto
 
 _FRONTEND = "mhlo.frontend_attributes"
 _COMPOSITE_NAME = "composite.name"
+_RENAMED = {"mhlo.topk": "chlo.top_k"}
 
 
 def composites_as_calls(module: bytes) -> bytes:
@@ -37,17 +38,21 @@ def restore_composites(module: Any) -> None:
         attributes["composite_attributes"] = ir.Attribute.parse(options)
         if notes:
             attributes[_FRONTEND] = ir.DictAttr.get(notes)
-        composite = ir.Operation.create(
-            "stablehlo.composite",
-            [result.type for result in call.results],
-            list(call.operands),
-            attributes,
-            loc=call.location,
-            ip=ir.InsertionPoint(call),
-        )
-        for old, new in zip(call.results, composite.results, strict=True):
-            old.replace_all_uses_with(new)
-        call.erase()
+        _replace(call, "stablehlo.composite", attributes)
+
+
+def restore_chlo(module: Any, original: bytes) -> None:
+    """CHLO's ops come back in XLA's own dialect, which other compilers do not know."""
+    for op in find(module, "mhlo."):
+        name = _RENAMED.get(op.name, op.name.replace("mhlo", "chlo"))
+        attributes = {key: op.attributes[key] for key in attribute_names(op)}
+        if name.encode() in original and attributes.pop("largest", True):
+            _replace(op, name, attributes)
+
+
+def _replace(op: Any, name: str, attributes: dict[str, Any]) -> None:
+    types = [result.type for result in op.results]
+    replace(op, made_before(op, name, types, op.operands, attributes).results)
 
 
 def drop_empty_tilings(module: Any) -> None:

@@ -32,6 +32,9 @@ class Positions(NamedTuple):
             return self.values
         return marks.marked(build.select(self.valid, self.values, otherwise), marks.PATCHED)
 
+    def mask(self) -> Instruction:
+        return full(self.values.dims, True, PRED) if self.valid is None else self.valid
+
     def only(self, wanted: Instruction) -> "Positions":
         return Positions(self.values, wanted if self.valid is None else self.valid & wanted)
 

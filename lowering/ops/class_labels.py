@@ -80,7 +80,7 @@ def _targets(
     classes = checked_indexing.locate(op, target, class_count, "classes", excused=excused)
     work = checked_indexing.accumulator(x.dtype)
     if weight is None:
-        return axis, classes, build.convert(classes.or_else(-1) >= 0, work)
+        return axis, classes, build.convert(classes.mask(), work)
     require_same_dtype(op, input=x, weight=weight)
     require(
         weight.dims == (class_count,),

@@ -101,6 +101,8 @@ class _Simplifier:
         if x.opcode == "convert" and x.operands[0].dtype is PRED:
             value = uniform_value(x.operands[0])
             return None if value is None else x.like(value)
+        if x.opcode == "convert" and _is_undone_by(x, source := x.operands[0]):
+            return source.operands[0]
         if (own := self._ranges.of_value(x)).low == own.high:
             return x.like(own.low)
         if x.opcode not in ELEMENTWISE:
@@ -112,6 +114,11 @@ class _Simplifier:
             if _leaves_as_it_is(x.opcode, bounds[kept], bounds[1 - kept], other_is_first=kept == 1):
                 return x.operands[kept]
         return None
+
+
+def _is_undone_by(cast: Instruction, first: Instruction) -> bool:
+    is_as_wide = first.dtype.is_integer and first.dtype.bits >= cast.dtype.bits
+    return first.opcode == "convert" and first.operands[0].dtype is cast.dtype and is_as_wide
 
 
 def _known_count(x: Instruction) -> Instruction | None:

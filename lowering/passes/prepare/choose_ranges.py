@@ -10,7 +10,7 @@ import functools
 import operator
 
 from lowering.hlo import signature
-from lowering.hlo.dtypes import NARROWED, WIDE_INTEGERS
+from lowering.hlo.dtypes import NARROWED, U32, WIDE_INTEGERS
 from lowering.hlo.graph import Instruction
 from lowering.hlo.intervals import Range
 from lowering.hlo.module import Module
@@ -75,16 +75,20 @@ def _runs_in_step_with_others(module: Module, context: Context) -> bool:
 
 def _range_for(leaf: Shape, seen: Range, use: _Use, is_updated: bool, context: Context) -> Range:
     """A seed starts small, and so does a counter that is updated in place; neither stays so."""
-    if _Use.SEED in use or not seen.fits(leaf.dtype) or (is_updated and not leaf.dims):
+    if _Use.SEED in use or (is_updated and not leaf.dims):
         return _whole(leaf)
     has_gaps = bool(context.profile.gaps)
-    if is_updated or seen.magnitude > SMALL or not (has_gaps or use):
+    if not seen.fits(leaf.dtype):
+        chosen = _whole(leaf)
+    elif is_updated or seen.magnitude > SMALL or not (has_gaps or use):
         chosen = _word(leaf)
     elif has_gaps and _Use.SUM in use and leaf.dims and seen.within(Range(0, 1)):
         chosen = Range(0, 1)
     else:
-        has_no_sign = has_gaps and _Use.DIVIDEND in use and seen.low >= 0
-        chosen = Range(0 if has_no_sign else max(-SMALL, leaf.dtype.min), SMALL)
+        chosen = Range(max(-SMALL, leaf.dtype.min), SMALL)
+    if has_gaps and _Use.DIVIDEND in use and seen.low >= 0 and not is_updated:
+        # A word times a factor of 32 bits, as in a hash, then has no sign either.
+        chosen &= Range.of(U32) if seen.within(Range.of(U32)) else Range(0, leaf.dtype.max)
     # A remainder is bounded only by a divisor that cannot be 0.
     return (
         Range(1, chosen.high) if _Use.DIVISOR in use and seen.low > 0 and not leaf.dims else chosen

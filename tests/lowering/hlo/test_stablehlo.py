@@ -43,6 +43,13 @@ def test_a_matrix_product_stays_dot_general():
         check_stablehlo(text_of(module, **stablehlo_output.options(context)).encode(), context)
 
 
+@pytest.mark.parametrize("function", [lambda x: lax.top_k(x, 2), lax.erf, lax.sinh])
+def test_no_op_of_xla_s_own_dialect_is_added(function):
+    text = jax.jit(function).lower(X).as_text().encode()
+    result = stablehlo.from_hlo(stablehlo.to_hlo(text), like=text).decode()
+    assert not re.search(r"= mhlo\.|@mhlo\.", result)
+
+
 def test_integer_compares_say_whether_they_are_signed():
     text = text_of(hlo_of(lambda i: (i * i > 3, i.astype("uint32") < 2), IDS))
     kinds = set(re.findall(r"compare .*?(\w+) : \(tensor<(?:\d+x)*(\w+)>", text))

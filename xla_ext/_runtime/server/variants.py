@@ -63,6 +63,7 @@ def widened(
     return {
         number: values | seen[number]
         for number, values in accepted.items()
-        # A scalar that has grown once will grow again, and its second word costs little.
-        if arguments[number].dims or seen[number].magnitude <= values.magnitude
+        # The first variant may have taken one scalar for another. After that, one that has grown
+        # will grow again, and its second word costs little.
+        if arguments[number].dims or count == 1 or seen[number].magnitude <= values.magnitude
     }

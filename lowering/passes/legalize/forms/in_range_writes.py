@@ -6,7 +6,7 @@ write to a KV cache does not copy the cache.
 
 from lowering.hlo import build, indexing, marks
 from lowering.hlo.dtypes import PRED
-from lowering.hlo.graph import Instruction, full
+from lowering.hlo.graph import Instruction, full, skip_through, uniform_value
 from lowering.hlo.intervals import Range
 from lowering.passes.legalize.forms.registry import Facts
 from lowering.passes.legalize.forms.rows import Rows, with_leading_axis
@@ -35,13 +35,7 @@ def kept_in_range(x: Instruction, facts: Facts) -> Instruction | None:
     sizes = [table.dims[axis] for axis in numbers.indexed]
     if facts.bounds(indices).within(Range(0, min(sizes) - 1)):
         return None
-    limits = build.stack([full(indices.dims[:-1], size, indices.dtype) for size in sizes])
-    each = (indices < limits) & (indices >= 0) if indices.dtype.is_signed else indices < limits
-    is_inside = (
-        build.reduce(each, "and", [indices.rank - 1])
-        if len(sizes) > 1
-        else build.reshape(each, indices.dims[:-1])
-    )
+    indices, is_inside = _with_mask(indices, sizes, facts)
     opcode = str(build.combiner_opcode(x.called[0]))
     if opcode == "assign":
         place, filling = _harmless_assignment(x, is_inside)
@@ -54,6 +48,24 @@ def kept_in_range(x: Instruction, facts: Facts) -> Instruction | None:
     updates = build.select(build.broadcast(is_inside, updates.dims, batch), updates, filling)
     written = indexing.redirected(x, table, marks.marked(indices, marks.PATCHED), updates)
     return facts.known_in_range(written)
+
+
+def _with_mask(
+    indices: Instruction, sizes: list[int], facts: Facts
+) -> tuple[Instruction, Instruction]:
+    """Indices that equal these wherever they are in range, and where that is."""
+    batch, chosen = indices.dims[:-1], skip_through(indices, "reshape")
+    if len(sizes) == 1 and chosen.opcode == "select" and marks.mark_of(chosen, marks.PATCHED):
+        # A lowering has made the test, to send the others past the end.
+        is_valid, valid, past = chosen.operands
+        if uniform_value(past) == sizes[0]:
+            return build.reshape(valid, indices.dims), build.reshape(is_valid, batch)
+    limits = build.stack([full(batch, size, indices.dtype) for size in sizes])
+    each = (indices < limits) & (indices >= 0) if indices.dtype.is_signed else indices < limits
+    is_one = len(sizes) == 1
+    return indices, build.reshape(each, batch) if is_one else build.reduce(
+        each, "and", [len(batch)]
+    )
 
 
 def _writes_whole_slices(x: Instruction) -> bool:

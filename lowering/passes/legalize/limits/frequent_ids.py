@@ -1,12 +1,12 @@
 """Sums the gradients of equal ids in f32 before a low-precision embedding backward sees them.
 
-A scatter would be the natural way, but the backend would run that on the same kernel.
+They are summed in an array with a row for each id, in a form that stays off that kernel.
 """
 
-from lowering.hlo import build, indexing
-from lowering.hlo.dtypes import U32
-from lowering.hlo.graph import Instruction
-from lowering.passes.legalize.forms.runs import combined_by_id
+from lowering.hlo import build, indexing, literals
+from lowering.hlo.dtypes import S32, U32
+from lowering.hlo.graph import Instruction, full, skip_through
+from lowering.passes.legalize.forms.rows import with_leading_axis
 from lowering.passes.rules import Default, Rule
 
 RULE = Rule(
@@ -19,10 +19,27 @@ RULE = Rule(
 def with_duplicates_summed(scatter: Instruction) -> Instruction:
     """The same scatter, in which each id has one update that is not zero."""
     table, ids, updates = scatter.operands
-    rows = build.reshape(updates, [ids.shape.size, table.dims[1]])
-    # All ids out of range act alike, and as one they leave the sort fewer bits to look at.
-    keys = build.minimum(build.convert(build.flatten(ids), U32), table.dims[0])
-    runs = combined_by_id(keys, [rows], scatter.called[0])
-    totals = build.reshape(build.select_rows(runs.is_last, runs.totals[0], 0), updates.dims)
-    sorted_ids = build.reshape(build.convert(runs.ids, ids.dtype), ids.dims)
-    return indexing.redirected(scatter, table, sorted_ids, totals)
+    if _are_distinct(ids):
+        return scatter
+    row_count, count = table.dims[0], ids.shape.size
+    keys = build.minimum(build.convert(build.flatten(ids), U32), row_count)
+    # Any place of an id will do, so it does not matter which write wins.
+    nowhere = full((row_count + 1,), 0, S32)
+    places = indexing.scatter(nowhere, [0], [keys], build.iota([count]), "assign")
+    rows = build.reshape(updates, [count, table.dims[1]])
+    sums = indexing.scatter(rows.like(0), [0], [indexing.gather(places, [0], [keys])], rows, "add")
+    totals = build.reshape(with_leading_axis(sums), updates.dims)
+    return scatter.replace(operands=[table, ids, totals])
+
+
+def _are_distinct(ids: Instruction) -> bool:
+    """As a sequence's positions are, wherever it starts."""
+    while ids.dtype in (S32, U32) and (ids.opcode in ("convert", "reshape") or _is_shifted(ids)):
+        ids = ids.operands[0]
+    if ids.opcode != "constant" or ids.dtype not in (S32, U32):
+        return False
+    return len({*literals.decode_literal(ids.attributes.literal)[1]}) == ids.shape.size
+
+
+def _is_shifted(x: Instruction) -> bool:
+    return x.opcode == "add" and skip_through(x.operands[1], "broadcast", "reshape").shape.size == 1

@@ -28,6 +28,8 @@ def divide(a: Pair, b: Pair, dividends: Range, divisors: Range) -> tuple[Pair, P
         quotient, remainder = _divide_by_short(size_a, size_b.low)
     else:
         quotient, remainder = _divide_long(size_a, size_b, dividends.magnitude.bit_length())
+    if is_positive and divisors.high <= 2**31:  # so that later passes see its range too
+        remainder = Pair.extending(build.minimum(remainder.low, divisors.high - 1))
     if dividends.low < 0 or divisors.low < 0:
         quotient = choose((a.high if is_positive else a.high ^ b.high) < 0, -quotient, quotient)
         remainder = choose(a.high < 0, -remainder, remainder)

@@ -47,7 +47,13 @@ def test_random_programs_keep_their_values(steps):
 
 @pytest.mark.parametrize(
     ("name", "most"),
-    [("lookup", 5), ("lookup of 62-bit ids", 85), ("small language model", 200)],
+    [
+        ("lookup", 5),
+        ("lookup and backward", 25),
+        ("lookup of 62-bit ids", 65),
+        ("small language model", 85),
+        ("recommender", 260),
+    ],
 )
 def test_instructions_for_tenstorrent(device, name, most):
     function, *inputs = models.STEPS[f"{name} step"]

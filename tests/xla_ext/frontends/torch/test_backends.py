@@ -352,3 +352,27 @@ def worst_error_of(name):
 def test_each_op_is_exact_under_each_rehearsal(name, backend):
     settings = TENSTORRENT | {"XLA_EXT_BACKEND": backend}
     assert support.in_process(worst_error_of, name, **settings) < 1e-5
+
+
+def gradient_of_constant_ids(device, make_ids):
+    weight = torch.zeros(700, 2).to(device).requires_grad_()
+    F.embedding(make_ids(torch.arange(600, device=device)), weight).sum().backward()
+    return weight.grad.cpu()
+
+
+def shifted(positions):
+    return positions + 5
+
+
+def folded_in_half(positions):
+    return positions // 300
+
+
+def wrapped_to_a_byte(positions):
+    return (positions * 128).to(torch.uint8).long() + 5
+
+
+@pytest.mark.parametrize("make_ids", [shifted, folded_in_half, wrapped_to_a_byte])
+def test_only_ids_that_cannot_repeat_go_unsummed(make_ids):
+    found = with_plain_casts(gradient_of_constant_ids, "xla", make_ids)
+    assert_same(found, gradient_of_constant_ids("cpu", make_ids), rtol=0, atol=0)

@@ -199,8 +199,7 @@ def error_in_a_loop(mode):
 def test_the_error_gives_the_step(mode, settings):
     settings = {"XLA_EXT_DOWNCAST": "1"} | settings
     error = support.in_new_process(error_in_a_loop, mode, **settings)
-    # In eager mode the backward is a launch of its own, whose failure may come a sync later.
-    assert 1 <= error.count(OUT_OF_RANGE) <= 1 + (mode == "eager")
+    assert error.count(OUT_OF_RANGE) == 1
     assert "The value is 55, at position [3], in step 3, from the op at" in error
 
 

@@ -93,12 +93,14 @@ std::string Ledger::tell(Queue& queue, const Spoiler& first) {
   return text;
 }
 
-// After a failure has been told, the same value in a new call is a new failure.
+// After a failure has been told, the same value in a new call is a new failure. Once its step has
+// ended, the steps tell the two apart, and a launch from before the call may still come in.
 void Ledger::note_call(const std::string& kind, const std::string& line) {
   std::lock_guard lock(mutex_);
   calls_.note(kind, line, step_);
   for (const auto& failure : recent_) {
-    failure->may_repeat &= failure->kind != kind || failure->number > anyone_.told_through();
+    if (failure->kind != kind || failure->number > anyone_.told_through()) continue;
+    failure->may_repeat &= failure->queue && failure->queue->steps >= failure->step;
   }
 }
 
