@@ -18,7 +18,7 @@ from xla_ext._runtime.configuration import configure
 from xla_ext._runtime.reports import FORMAT_VERSION
 from xla_ext._runtime.settings import require_known, settings
 
-_FROM_TORCH_2_9 = {"complex_ops", "complex_reads"}
+_FROM_TORCH_2_9 = {"complex_ops"}
 
 
 def main(options: argparse.Namespace) -> int:

@@ -41,7 +41,6 @@ def test_a_tensor_keeps_its_dtype_and_values(device, tensor):
     support.assert_same((moved, computed), (tensor, tensor), rtol=0, atol=0)
 
 
-@pytest.mark.skipif(torch_xla.__version__.startswith("2.8."), reason="it drops imaginary parts")
 def test_every_way_to_read_a_complex128_has_its_imaginary_part(device):
     def read(z):
         copied, saved = torch.empty(2, dtype=z.dtype).copy_(z * z), io.BytesIO()

@@ -39,13 +39,30 @@ def _copy(stock: Kernel, target: Tensor, x: Tensor, *rest: bool) -> Any:
     return target.copy_(_read(x)[0]) if target.is_cpu else stock(target, x, *rest)
 
 
-_WRAPPERS: dict[str, Kernel] = {
-    "copy_": _copy,
-    "_to_copy": _to_copy,
-    "_to_cpu": lambda _, tensors: _read(*tensors),
-}
+def _in_parts(x: Tensor) -> Tensor:
+    """Torch 2.8 has the next two above autograd, so this way has a gradient."""
+    if not on_xla(x) or x.dtype is not torch.complex128:
+        return x
+    return torch.view_as_complex(torch.view_as_real_copy(x.resolve_conj()).cpu())
+
+
+def _older_to_copy(stock: Kernel, x: Tensor, **options: Any) -> Any:
+    device = options.get("device")
+    parts = _in_parts(x) if device is not None and device.type == "cpu" else x
+    return stock(x, **options) if parts is x else torch.ops.aten._to_copy.default(parts, **options)
+
+
+def _older_copy(stock: Kernel, target: Tensor, x: Tensor, *rest: bool) -> Any:
+    return stock(target, _in_parts(x) if target.is_cpu else x, *rest)
+
+
+_IS_OLDER = not hasattr(torch.library, "get_kernel")
 COMPLEX_READS = Op(
     OpName.COMPLEX_READS,
-    "reads of complex128, also for an op that falls back to the CPU (from torch 2.9 on)",
-    wrappers=_WRAPPERS if hasattr(torch.library, "get_kernel") else {},
+    "reads of complex128, also for an op that falls back to the CPU",
+    wrappers={
+        "copy_": _older_copy if _IS_OLDER else _copy,
+        "_to_copy": _older_to_copy if _IS_OLDER else _to_copy,
+        "_to_cpu": lambda _, tensors: _read(*tensors),
+    },
 )

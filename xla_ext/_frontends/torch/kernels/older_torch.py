@@ -52,6 +52,7 @@ def _diagonal_scatter(x: Tensor, values: Tensor, offset: int, *_last_two: int) -
 
 def _substitute_for(name: str) -> Kernel | None:
     substitutes: Kernels = {
+        "_to_cpu": list,  # its wrapper needs no stock kernel
         "floor_divide": _divide,
         "div.Tensor_mode": _divide,
         "cumsum": _cumsum,

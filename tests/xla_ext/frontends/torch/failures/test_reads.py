@@ -216,6 +216,7 @@ def test_a_refused_cast_gives_its_value_and_under_hlo_debug_its_line():
     assert re.search(r"48 bits.* about 1.1259e\+15, at position \[1\].* at \S*script.py:4\.", error)
 
 
+@pytest.mark.skipif(not hasattr(torch.library, "get_kernel"), reason="nothing can call it so")
 def test_a_read_that_fails_under_the_gil_does_not_abort():
     spoiled = lookup(9)
     torch_xla.sync()
