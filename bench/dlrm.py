@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bench import fbgemm
+from bench.rows_alone import ROWS_ALONE, moving_rows
 from bench.workload import Prepared, Workload, sync
 
 _MOST_ROWS = 1_000_000
@@ -47,7 +48,7 @@ class Dlrm(Workload):
 
     @property
     def peers(self) -> tuple[str, ...]:
-        return "xla-ext", "stock", "torch", "torch sparse", "fbgemm"
+        return "xla-ext", "stock", "torch", "torch sparse", "fbgemm", ROWS_ALONE
 
     @property
     def tolerance(self) -> float:
@@ -58,6 +59,9 @@ class Dlrm(Workload):
         model = _Model().to(device)
         weights = [torch.rand(rows, _WIDTH).sub_(0.5).div_(4).to(device) for rows in _ROWS]
         all_ids = torch.stack([torch.randint(rows, (_BATCHES, _BATCH)) for rows in _ROWS], 1)
+        if peer == ROWS_ALONE:
+            pairs = zip(weights, all_ids.unbind(1), strict=True)
+            return moving_rows([(y, ids) for x, ids in pairs for y in (x, x.clone())])
         all_numbers = torch.rand(_BATCHES, _BATCH, _NUMBERS)
         turns = itertools.cycle(zip(all_ids, all_numbers, all_numbers[..., 0].round(), strict=True))
         look_up, weights = _in_fbgemm(weights) if peer == "fbgemm" else _in_torch(weights, peer)

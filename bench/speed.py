@@ -23,6 +23,7 @@ from tqdm import tqdm
 
 from _xla_ext_worker import Died, WorkerProcess
 from bench import overheads, timing
+from bench.rows_alone import ROWS_ALONE
 from bench.table_steps import TableStep
 from bench.workload import Workload
 from bench.workloads import workloads
@@ -54,7 +55,8 @@ def _take_turns(
         except (Died, RuntimeError) as error:
             results[name] = {"error": str(error).strip().splitlines()[-1][:200]}
             continue
-        results[name], times[name] = {"right": workload.agrees(found, expected), "peak_mib": 0}, []
+        is_right = None if name == ROWS_ALONE else workload.agrees(found, expected)
+        results[name], times[name] = {"right": is_right, "peak_mib": 0}, []
     order = random.Random(0)  # so that no peer always inherits the same one's caches
     for _ in range(rounds):
         for name in order.sample(list(times), len(times)):
@@ -77,7 +79,7 @@ def _cell(result: dict[str, Any] | None) -> str:
     low, high = result["quartiles_ms"]
     spread = (high - low) / 2 / result["median_ms"]
     median = float(f"{result['median_ms']:.3g}")
-    return f"{median:g} ±{spread:.0%}" + ("" if result["right"] else " wrong")
+    return f"{median:g} ±{spread:.0%}" + " wrong" * (result["right"] is False)
 
 
 def markdown(rows: list[dict[str, Any]]) -> str:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench import contenders, fbgemm
+from bench.rows_alone import ROWS_ALONE, moving_rows
 from bench.workload import LOOKUPS, WARM_STEPS, Prepared, Workload, random_ids, sync, uniform
 
 RATE, BAG_SIZE = 0.125, 32
@@ -40,6 +41,7 @@ class Loop(NamedTuple):
     peers: tuple[str, ...]  # beside the dense ones
     before_step: Callable[[Tensor], object] = id
     zeroes_last: bool = False
+    states: int = 0  # the optimizer's, that are as large as the table
 
 
 LOOPS = {
@@ -51,9 +53,9 @@ LOOPS = {
     "SGD, clipped": Loop(
         torch.optim.SGD, (), lambda weight: torch.nn.utils.clip_grad_norm_([weight], 1000.0)
     ),
-    "Adagrad": Loop(torch.optim.Adagrad, ("torch sparse", "fbgemm")),
+    "Adagrad": Loop(torch.optim.Adagrad, ("torch sparse", "fbgemm"), states=1),
     "row-wise Adagrad": Loop(RowWiseAdagrad, ("fbgemm",)),
-    "SparseAdam": Loop(torch.optim.SparseAdam, ("torch sparse",)),
+    "SparseAdam": Loop(torch.optim.SparseAdam, ("torch sparse",), states=2),
 }
 
 
@@ -108,7 +110,7 @@ class TableStep(_Table):
     @property
     def peers(self) -> tuple[str, ...]:
         is_plain = self.loop == "SGD" and not self.bags
-        peers = ["xla-ext", *_DENSE_PEERS, "jax sparse", *LOOPS[self.loop].peers]
+        peers = ["xla-ext", *_DENSE_PEERS, "jax sparse", ROWS_ALONE, *LOOPS[self.loop].peers]
         lacking = set() if is_plain else {"jax", "jax sparse"}
         if self.rows * self.width > _MOST_DENSE_ELEMENTS or self.loop == "SparseAdam":
             lacking |= {*_DENSE_PEERS}
@@ -121,6 +123,9 @@ class TableStep(_Table):
     def prepare(self, peer: str, device: str) -> Prepared:
         batches, watched = self._batches(device), self._watched()
         weight = self._first_weights(torch.arange(self.rows, device=device))
+        if peer == ROWS_ALONE:
+            tables = [weight, *(weight.clone() for _ in range(LOOPS[self.loop].states))]
+            return moving_rows([(table, batches.view(_BATCHES, -1)) for table in tables])
         if "torchax" in peer:
             return self._in_torchax(weight, batches, watched)
         if "jax" in peer:

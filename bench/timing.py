@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from bench import contenders
+from bench.rows_alone import ROWS_ALONE
 from bench.workload import WARM_STEPS, Prepared, Workload
 
 ON_XLA = ("xla-ext", "stock", contenders.ON_OUR_PLUGIN, "stock+flag")
 ON_JAX = ("jax", "jax sparse", "torchax", contenders.TORCHAX_WITH_US)
-PEERS = (*ON_XLA, *ON_JAX, "torch", "torch sparse", "fbgemm")
+PEERS = (*ON_XLA, *ON_JAX, "torch", "torch sparse", "fbgemm", ROWS_ALONE)
 
 _prepared: list[Prepared] = []
 

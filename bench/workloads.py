@@ -1,6 +1,7 @@
 """The list of what the benchmark runs, and the small workloads."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -145,6 +146,33 @@ class IdColumn(Workload):
         return Prepared(step, step)
 
 
+@dataclass(frozen=True)
+class NewLength(Workload):
+    """An SGD step on a table whose batch has a new number of ids each time, so that it compiles."""
+
+    rows: int
+    group = "compile"
+
+    def __str__(self) -> str:
+        return f"a new length, {self.rows:,} rows"
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return "xla-ext", "stock", "stock+plugin", "torch"
+
+    def prepare(self, peer: str, device: str) -> Prepared:
+        weight, lengths = uniform(self.rows, 32).to(device).requires_grad_(), itertools.count(500)
+        optimizer = torch.optim.SGD([weight], lr=0.125)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            ids = random_ids(self.rows, next(lengths)).to(device)
+            F.embedding(ids, weight).square().sum().backward()
+            optimizer.step()
+
+        return Prepared(step, weight.detach)
+
+
 # Each takes two float64 matrices.
 FLOAT64_OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "a * b + a": lambda a, b: a * b + a,
@@ -193,5 +221,6 @@ def workloads(quick: bool) -> list[Workload]:
         *(Transformer(*model) for model in (("llama", 0.0), ("gpt2", 0.1))),  # their defaults
         *map(IdColumn, [19, 31, 63]),
         *map(Float64Op, FLOAT64_OPS),
+        *map(NewLength, [1000, 100_000]),
         Upload(10_000_000),
     ]

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.hlo import build
-from lowering.hlo.graph import Instruction
+from lowering.hlo.dtypes import S32
+from lowering.hlo.graph import Instruction, full
 from lowering.hlo.shapes import Shape
 
 
@@ -85,6 +86,12 @@ def scatter(
             "index_vector_dim": positions[0].rank,
         },
     )
+
+
+def standing_for_each(ids: Instruction, greatest: int) -> Instruction:
+    """For ids from 0 to `greatest`, a place in their vector that only equal ones share."""
+    places = scatter(full((greatest + 1,), 0, S32), [0], [ids], build.iota(ids.dims), "assign")
+    return gather(places, [0], [ids])
 
 
 def redirected(

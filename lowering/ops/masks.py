@@ -25,8 +25,22 @@ def packed(values: Instruction, mask: Instruction, size: int, fill: int = 0) -> 
     """The first `size` of the selected `values`, and then `fill`. Each value may be a row."""
     slots = _slots(mask)
     slots = slots.only(slots.values < size) if size < mask.shape.size else slots
-    start = full((size, *values.dims[1:]), fill, values.dtype)
-    return checked_indexing.scatter(start, [0], [slots], values, "assign")
+    if values.rank > 1:
+        start = full((size, *values.dims[1:]), fill, values.dtype)
+        return checked_indexing.scatter(start, [0], [slots], values, "assign")
+    # To write the others to one more place is faster than to decide for each whether to skip it.
+    places = Positions(
+        checked_indexing.clamped(build.select(slots.mask(), slots.values, size), 0, size)
+    )
+    start = full((size + 1,), fill, values.dtype)
+    written = checked_indexing.scatter(start, [0], [places], values, "assign")
+    return build.slice_along(written, 0, 0, size)
+
+
+def count_for_packing(mask: Instruction) -> Instruction:
+    """From the running count, which packing needs anyway."""
+    slots = _slots(mask).values
+    return build.pick(slots, 0, slots.dims[0] - 1) + 1 if mask.shape.size else count_true(mask)
 
 
 def _flat_places(mask: Instruction, size: int) -> Instruction:
@@ -59,7 +73,7 @@ def true_coordinates(mask: Instruction, count: int) -> list[Instruction]:
 
 def padded_nonzero(x: Instruction) -> tuple[Instruction, Instruction]:
     """How many elements are not zero, and their flat places with room for all."""
-    return count_true(x), _flat_places(x, x.shape.size)
+    return count_for_packing(x), _flat_places(x, x.shape.size)
 
 
 def coordinates(flat: Instruction, count: int, dims: list[int], dtype: DType) -> Instruction:
@@ -79,7 +93,7 @@ def nonzero_static(x: Instruction, size: int, fill: int, dtype: DType) -> Instru
 def padded_selection(x: Instruction, mask: Instruction) -> tuple[Instruction, Instruction]:
     """How many elements the mask selects, and those with room for all."""
     x, mask = _broadcast("masked_select", x, mask)
-    return count_true(mask), packed(build.flatten(x), mask, x.shape.size)
+    return count_for_packing(mask), packed(build.flatten(x), mask, x.shape.size)
 
 
 def masked_scatter(x: Instruction, mask: Instruction, source: Instruction) -> Instruction:

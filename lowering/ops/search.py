@@ -2,13 +2,15 @@
 
 from lowering.hlo import build
 from lowering.hlo.dtypes import PRED, S32, DType
-from lowering.hlo.graph import Instruction, full
+from lowering.hlo.graph import Instruction, Operand, full
 from lowering.ops import checked_indexing
 from lowering.ops.arguments import require, require_index, require_real
 from lowering.ops.sorting import is_nan
 
 # Up to here, comparing with each boundary is cheaper than searching.
 _FEW = 16
+# From here, two-word values are searched in a loop, or XLA would redo every step in each later one.
+_MANY = 2**16
 
 
 def searchsorted(
@@ -41,19 +43,29 @@ def count_before(ordered: Instruction, values: Instruction, right: bool) -> Inst
     """How many of the sorted row are less than each value, or with `right` no greater."""
 
     def passed(boundaries: Instruction, values: Instruction) -> Instruction:
-        return build.convert(boundaries <= values if right else boundaries < values, S32)
+        return boundaries <= values if right else boundaries < values
 
-    size = ordered.dims[-1]
+    def advanced(place: Instruction, stride: Operand, *both: Instruction) -> Instruction:
+        middle = checked_indexing.gather_within_rows(both[0], place + stride)
+        return build.select(passed(middle, both[1]), place + stride, place)
+
+    def step(_: Instruction, left: Instruction, *state: Instruction) -> list[Instruction]:
+        return [left - (left >> 1), advanced(state[0], left >> 1, *state[1:]), *state[1:]]
+
+    size, place = ordered.dims[-1], full(values.dims, 0, S32)
     if size <= _FEW:
         dims = (*values.dims, size)
         spread = build.broadcast(ordered, dims, [*range(ordered.rank - 1), values.rank])
         each = passed(spread, build.broadcast(values, dims, range(values.rank)))
-        return build.reduce(each, "add", [values.rank]) if size else full(values.dims, 0, S32)
-    place = full(values.dims, 0, S32)
+        return build.reduce(build.convert(each, S32), "add", [values.rank]) if size else place
+    if values.dtype.bits == 64 and values.shape.size >= _MANY:
+        start = [full((), size, S32), place, ordered, values]
+        _, place, ordered, values = build.repeat((size - 1).bit_length(), start, step)
+        place, size = checked_indexing.clamped(place, 0, size - 1), 1
     while size > 1:
-        middle = checked_indexing.gather_within_rows(ordered, place + size // 2)
-        place, size = place + passed(middle, values) * (size // 2), size - size // 2
-    return place + passed(checked_indexing.gather_within_rows(ordered, place), values)
+        place, size = advanced(place, size // 2, ordered, values), size - size // 2
+    last = checked_indexing.gather_within_rows(ordered, place)
+    return place + build.convert(passed(last, values), S32)
 
 
 def _in_order(boundaries: Instruction, sorter: Instruction) -> Instruction:

@@ -42,7 +42,7 @@ def padded_unique(
     starts = masks.packed(build.iota([length]), is_first, length + 1, fill=length)
     counts = build.slice_along(starts, 0, 1, length + 1) - build.slice_along(starts, 0, 0, length)
     return (
-        masks.count_true(is_first),
+        masks.count_for_packing(is_first),
         build.untranspose(masks.packed(slices, is_first, length), layout),
         build.reshape(build.convert(inverse, index_type), x.dims if dim is None else [length]),
         build.convert(counts, index_type),

@@ -16,6 +16,7 @@ from lowering.passes.cpu import (
     lasting_barriers,
     plain_reads,
     short_fusions,
+    short_keys,
     tiled_updates,
 )
 from lowering.passes.expand import expand_floats, slices
@@ -82,6 +83,7 @@ PASSES = (
     Pass(bounds_check.run, bounds_check.RULE),
     Pass(float64_check.run, float64_check.RULE, needs_downcast=True),
     # Narrow. Each of these writes what a later one removes: complex128, float64, 64-bit integers.
+    Pass(short_keys.run, cpu_forms.RULE, needs_downcast=True),
     Pass(wide_top_k.run, needs_downcast=True),
     Pass(threefry.run, needs_downcast=True),
     Pass(float_signature.run, needs_downcast=True),

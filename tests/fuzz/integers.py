@@ -113,6 +113,24 @@ STEPS: dict[str, Step] = {
         lambda a, b, _: a.index_add(0, _places(a), b),
         lambda a, b, _: a.at[np.array(_PLACES)].add(b),
     ),
+    "assign": Step(
+        lambda a, b, _: a.index_put((_places(a)[1:],), b[:3]),
+        lambda a, b, _: a.at[np.array(_PLACES[1:])].set(b[:3]),
+    ),
+    # These are long enough for the forms that only large arrays get.
+    "unique": Step(
+        lambda a, b, _: torch.cat([a.repeat(2**10).unique(), b])[:SIZE],
+        lambda a, b, _: jnp.concatenate([np.unique(a), b])[:SIZE],
+    ),
+    "search": Step(
+        lambda a, b, _: torch.searchsorted(b.repeat(5).sort().values, a.repeat(2**14))[-SIZE:],
+        lambda a, b, _: jnp.array(np.searchsorted(np.sort(np.tile(b, 5)), a)),
+    ),
+    "running count": Step(
+        lambda a, b, _: (a < b).repeat(2**14 + 1).cumsum(0, dtype=torch.int32)[-SIZE:] + a,
+        lambda a, b, _: jnp.array(np.tile(a < b, 2**14 + 1).cumsum()[-SIZE:]) + a,
+    ),
+    "long gather": Step(lambda a, b, _: a[(b & 3).repeat(2**12)][-SIZE:], lambda a, b, _: a[b & 3]),
     "scatter max": Step(
         lambda a, b, _: a.scatter_reduce(0, _places(a), b, "amax"),
         lambda a, b, _: a.at[np.array(_PLACES)].max(b),
@@ -173,7 +191,8 @@ def generate(seed: int) -> Program:
 
     def vector() -> list[int]:
         bits = rng.choice([2, 21, 32, 64])
-        return [rng.randint(0, 1) if bits == 2 else number(bits) for _ in range(SIZE)]
+        values = [rng.randint(0, 1) if bits == 2 else number(bits) for _ in range(SIZE)]
+        return [max(x, ~x) for x in values] if rng.random() < 0.3 else values
 
     count, names = rng.randint(2, 6), [*STEPS] if is_signed else _ON_UNSIGNED
     steps = [

@@ -139,3 +139,13 @@ def fold_lanes(x: Instruction) -> list[tuple[int, int]]:
     count = len(x.operands) // 2
     second = count + (x.opcode == "scatter")
     return [(lane, second + lane) for lane in range(count)]
+
+
+def is_running(x: Instruction) -> bool:
+    """Whether the window takes all that came before, along one dimension."""
+    shape = zip(x.attributes.window.dimensions, x.operands[0].dims, strict=True)
+    spans = [(side, size) for side, size in shape if side.size > 1]
+    if len(spans) != 1 or x.dims != x.operands[0].dims:
+        return False
+    ((side, size),) = spans
+    return bool((side.size, side.padding_low, side.window_dilation) == (size, size - 1, 1))

@@ -1,4 +1,4 @@
-"""Applies the forms that need only one instruction and what it is made from, in one walk."""
+"""Applies the forms that need only one instruction and what it is made from."""
 
 from collections.abc import Container
 
@@ -11,6 +11,7 @@ from lowering.passes.context import Context
 from lowering.passes.cpu.bare_reads import bare_read
 from lowering.passes.cpu.fused_checks import fused_check
 from lowering.passes.cpu.merged_writes import merged_write
+from lowering.passes.cpu.running_counts import running_count
 from lowering.passes.cpu.tiled_writes import tiled_write
 from lowering.passes.cpu.uncopied_rows import with_uncopied_rows
 from lowering.passes.rules import Default, Rule
@@ -18,7 +19,7 @@ from lowering.passes.rules import Default, Rule
 # Under SPMD the reshapes would hinder sharding.
 RULE = Rule(
     "cpu_forms",
-    "gives lookups, row scatters and checks the forms that XLA's CPU backend runs fastest",
+    "gives index ops and checks the forms that XLA's CPU backend runs fastest",
     Default(
         "with the interposer, on a CPU that rehearses nothing",
         lambda s: s.is_interposed and s.on_cpu and not s.is_restricted,
@@ -34,18 +35,23 @@ def run(module: Module, context: Context) -> Module:
         match x.opcode:
             case "reduce":
                 return fused_check(x)
-            case "gather":
-                return bare_read(x)
+            case "reduce-window":
+                return running_count(x)
             case "scatter":
                 return _write(x, read_only)
         return None
 
-    return rewrite_module(module, replacement)
+    # A write's form may look rows up.
+    return rewrite_module(rewrite_module(module, replacement), bare_read)
 
 
 def _write(x: Instruction, read_only: Container[Instruction]) -> Instruction:
     updates = rows_written_by(x)
-    if updates and (merged := merged_write(x, updates, read_only)) is not None:
+    if (
+        updates
+        and updates.values is not x.operands[0]
+        and (merged := merged_write(x, updates, read_only)) is not None
+    ):
         x, updates = merged, rows_written_by(merged)  # it may end in a scatter again
     for faster in (tiled_write, with_uncopied_rows):
         if updates and (written := faster(x, updates)) is not None:

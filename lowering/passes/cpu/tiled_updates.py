@@ -65,7 +65,7 @@ def _in_one_loop(group: _Group) -> dict[Instruction, Instruction] | None:
 
 
 def _old_rows(table: Instruction) -> tiles.Recipe:
-    return tiles.Recipe(lambda tile: tile.computed[table])
+    return tiles.Recipe(lambda tile: tile.old_rows[table])
 
 
 def _behind(values: Sequence[Instruction]) -> list[Instruction]:

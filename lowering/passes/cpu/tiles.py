@@ -25,7 +25,8 @@ class Tile(NamedTuple):
     start: Instruction
     dims: tuple[int, int]
     carried: dict[Instruction, Instruction]
-    computed: dict[Instruction, Instruction]  # at first, the old rows of each table that is written
+    old_rows: dict[Instruction, Instruction]  # of each table that is written
+    computed: dict[Instruction, Instruction]
 
     def rows_of(self, x: Instruction) -> Instruction:
         return build.rows_from(self.carried[x], self.start, self.dims[0])
@@ -45,11 +46,11 @@ def loop(
         # XLA widens a bf16 array to slice it, and would do that once, whole, before the loop.
         varying = build.barrier(build.make_tuple([build.minimum(done, count - height), *carried]))
         start, *arrays = build.elements(varying)
-        tile = Tile(start, (height, width), dict(zip(inputs, arrays, strict=True)), {})
+        tile = Tile(start, (height, width), dict(zip(inputs, arrays, strict=True)), {}, {})
         for key, table in zip(written, tables, strict=True):
             rows = build.reshape(rows_at(table, tile.rows_of(ids)), tile.dims)
             # Fused into another table's update, the read might come after this table's write.
-            tile.computed[key] = build.barrier(rows) if len(written) > 1 else rows
+            tile.old_rows[key] = build.barrier(rows) if len(written) > 1 else rows
         # The last tile may overlap the one before it.
         places = build.select(build.iota([height]) >= done - start, tile.rows_of(ids), -1)
         values = (build.reshape(x.compute(tile), [height, *tables[0].dims[1:]]) for x in recipes)

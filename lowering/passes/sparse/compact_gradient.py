@@ -12,7 +12,7 @@ from lowering.hlo.rewrite import inherit_annotations, rewrite_module
 from lowering.passes.analysis.row_updates import place_of_each, rows_added_by, rows_at
 from lowering.passes.context import Action, Context
 from lowering.passes.rules import WITH_FREE_SCATTERS, Rule
-from lowering.passes.sparse.repeats import sums_of_equals
+from lowering.passes.sparse.repeats import summed_into_first
 
 RULE = Rule(
     "compact_gradient",
@@ -36,7 +36,7 @@ def run(module: Module, context: Context) -> Module:
         ids = updates.ids
         first = place_of_each(ids, rows, "first")
         is_inside = (ids >= 0) & (ids < rows)
-        (sums,) = sums_of_equals([updates.values], rows_at(first, ids), is_inside)
+        sums = summed_into_first(updates.values, rows_at(first, ids), is_inside)
         found = rows_at(build.convert(sums, x.dtype), first)
         return inherit_annotations(x, build.select_rows(first < count, found, 0))
 

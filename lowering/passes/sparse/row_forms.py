@@ -23,8 +23,6 @@ _ELEMENTWISE = (BOUNDS | ZERO_FOR_ZERO).union(
     ("add", "and", "compare", "divide", "exponential", "is-finite", "log", "logistic", "multiply"),
     ("not", "or", "power", "rsqrt", "subtract"),
 )
-# Elements. Several lookups' gradients that are smaller are copied together, for fewer scatters.
-_COSTLY_TO_JOIN = 2**17
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,10 +60,7 @@ def repeated(row: Instruction, count: int) -> Instruction:
 def of_gradient(
     parts: Sequence[RowUpdates], row_count: int, sources: tuple[Instruction, ...]
 ) -> RowForm:
-    are_large = all(part.values.shape.size >= _COSTLY_TO_JOIN for part in parts)
-    ids, rows = joined(
-        repeats.without_duplicates(parts if are_large else [joined(parts)], row_count)
-    )
+    ids, rows = repeats.without_duplicates(joined(parts), row_count)
     probe = full((1, *rows.dims[1:]), 0, rows.dtype)
     return RowForm(ids, rows, probe, is_zero=True, sources=sources, parts=tuple(parts))
 

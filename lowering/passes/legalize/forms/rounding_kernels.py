@@ -7,7 +7,7 @@ from lowering.hlo import build, marks
 from lowering.hlo.dtypes import BF16, F32
 from lowering.hlo.graph import Instruction, skip_through
 from lowering.hlo.rewrite import substitute
-from lowering.passes.analysis.opcodes import fold_opcode
+from lowering.passes.analysis.opcodes import fold_opcode, is_running
 from lowering.passes.analysis.top_k import top_k_by_sorting
 from lowering.passes.expand import batch_norms, convolutions
 from lowering.passes.legalize.forms import sorts, windows
@@ -67,12 +67,12 @@ def _product(x: Instruction, facts: Facts) -> Instruction | None:
 
 @_on_float32("float_scan", "reduce-window")
 def _running_sum(x: Instruction, facts: Facts) -> Instruction | None:
-    return windows.by_doubling(x) if _is_sum(x) and windows.is_running(x) else None
+    return windows.by_doubling(x) if _is_sum(x) and is_running(x) else None
 
 
 @_on_float32("average_pool", "reduce-window")
 def _sliding_sum(x: Instruction, facts: Facts) -> Instruction | None:
-    return windows.by_doubling(x) if _is_sum(x) and not windows.is_running(x) else None
+    return windows.by_doubling(x) if _is_sum(x) and not is_running(x) else None
 
 
 def _is_sum(x: Instruction) -> bool:

@@ -21,6 +21,8 @@ SINGLE_SCATTERS = Rule(
     "rewrites a scatter into several arrays, which XLA's CPU plugin gets wrong if two are equal",
     WITH_INTERPOSER_ON_A_CPU,
 )
+# With more, a word for each row of the table costs more than a sort of the updates.
+_MOST_ROWS_FOR_AN_UPDATE = 256
 
 
 @decomposes("boolean_scatter", "scatter")
@@ -40,27 +42,35 @@ def _on_floats(x: Instruction, facts: Facts) -> Instruction | None:
 @decomposes("custom_scatter", "scatter")
 def _custom(x: Instruction, facts: Facts) -> Instruction | None:
     plain = (*ARITHMETIC, "assign", *(("and", "or") if x.dtype is PRED else ()))
-    return None if build.combiner_opcode(x.called[0]) in plain else by_sorting(x, facts.ranges)
+    return None if build.combiner_opcode(x.called[0]) in plain else as_assignments(x, facts.ranges)
 
 
 @decomposes(SINGLE_SCATTERS.name, "scatter")
 def _into_several_arrays(x: Instruction, facts: Facts) -> Instruction | None:
     """XLA merges equal arrays itself, such as both words of a table of zeros."""
-    return by_sorting(x, facts.ranges) if x.shape.is_tuple else None
+    return as_assignments(x, facts.ranges) if x.shape.is_tuple else None
 
 
-def by_sorting(x: Instruction, ranges: RangeAnalysis) -> Instruction:
-    """Any scatter, with its updates combined beforehand, as one that assigns to each array."""
+def as_assignments(x: Instruction, ranges: RangeAnalysis) -> Instruction:
+    """Any scatter, as ones that assign to each array, and to no row twice."""
     count = len(x.operands) // 2
     if not x.operands[-1].shape.size:
         return build.shaped_like(x, x.operands[:count])
     rows = Rows(x, ranges)
     tables = list(map(rows.of_table, x.operands[:count]))
     updates = list(map(rows.of_moved, x.operands[count + 1 :]))
-    runs = combined_by_id(build.select(rows.is_inside, rows.ids, rows.count), updates, x.called[0])
-    places = build.minimum(runs.ids, rows.count - 1)
-    new = applied(x.called[0], [indexing.gather(y, [0], [places]) for y in tables], runs.totals)
-    ids = build.select(runs.is_last, runs.ids, rows.count)
+    ids, body = build.select(rows.is_inside, rows.ids, rows.count), x.called[0]
+    only_assigns = body.root.opcode == "tuple" and body.root.operands == body.parameters[count:]
+    if only_assigns and rows.count <= ids.shape.size * _MOST_ROWS_FOR_AN_UPDATE:
+        new, is_written = (
+            updates,
+            indexing.standing_for_each(ids, rows.count).eq(build.iota(ids.dims)),
+        )
+    else:
+        ids, totals, is_written = combined_by_id(ids, updates, body)
+        places = build.minimum(ids, rows.count - 1)
+        new = applied(body, [indexing.gather(y, [0], [places]) for y in tables], totals)
+    ids = build.select(is_written, ids, rows.count)
     written = (
         indexing.scatter(table, [0], [ids], values, "assign")
         for table, values in zip(tables, new, strict=True)
@@ -128,5 +138,5 @@ def _in_range(x: Instruction, facts: Facts) -> Instruction | None:
     if x in facts.in_range:
         return None
     if build.combiner_opcode(x.called[0]) is None:
-        return by_sorting(x, facts.ranges)
+        return as_assignments(x, facts.ranges)
     return in_range_writes.kept_in_range(x, facts)

@@ -2,7 +2,7 @@
 
 from lowering.hlo import build
 from lowering.hlo.graph import Computation, Instruction, full
-from lowering.passes.analysis.opcodes import fold_opcode
+from lowering.passes.analysis.opcodes import fold_opcode, is_running
 from lowering.passes.expand import pools
 from lowering.passes.legalize.forms.lanes import (
     Lanes,
@@ -63,16 +63,6 @@ def _integer(x: Instruction, facts: Facts) -> Instruction | None:
 @decomposes("computed_start", "reduce-window")
 def _computed_start(x: Instruction, facts: Facts) -> Instruction | None:
     return by_doubling(x) if fold_opcode(x) and not starts_with_identity(x) else None
-
-
-def is_running(x: Instruction) -> bool:
-    """Whether the window takes all that came before, along one dimension."""
-    shape = zip(x.attributes.window.dimensions, x.operands[0].dims, strict=True)
-    spans = [(side, size) for side, size in shape if side.size > 1]
-    if len(spans) != 1 or x.dims != x.operands[0].dims:
-        return False
-    ((side, size),) = spans
-    return bool((side.size, side.padding_low, side.window_dilation) == (size, size - 1, 1))
 
 
 def _is_float_pool(x: Instruction) -> bool:

@@ -16,7 +16,7 @@ from lowering.passes.analysis.top_k import top_k_by_sorting
 from lowering.passes.checks.guards import first_offender, guarded, subject_of
 from lowering.passes.context import Action, Context
 from lowering.passes.legalize.forms.rows import gather_by_one_id, with_leading_axis
-from lowering.passes.legalize.forms.scatters import by_sorting
+from lowering.passes.legalize.forms.scatters import as_assignments
 from lowering.passes.legalize.limits import match_limits
 from lowering.passes.narrow.integers import limbs
 from lowering.passes.narrow.integers.words import Pair
@@ -64,7 +64,7 @@ class IntegerWorkarounds:
         elif opcode != "multiply" and self._f32_holds_the_candidates(x):
             parts = [_extreme_of_updates(x)] if x.opcode == "scatter" else _in_f32(x, x.operands)
         elif x.opcode == "scatter":
-            return by_sorting(x, self._ranges)
+            return as_assignments(x, self._ranges)
         elif limit.op == "top_k":
             return top_k_by_sorting(x)
         elif x.opcode in opcodes.SHARED_FOLDS and opcode != "multiply":

@@ -5,7 +5,7 @@ They are summed in an array with a row for each id, in a form that stays off tha
 
 from lowering.hlo import build, indexing, literals
 from lowering.hlo.dtypes import S32, U32
-from lowering.hlo.graph import Instruction, full, skip_through
+from lowering.hlo.graph import Instruction, skip_through
 from lowering.passes.legalize.forms.rows import with_leading_axis
 from lowering.passes.rules import Default, Rule
 
@@ -21,13 +21,10 @@ def with_duplicates_summed(scatter: Instruction) -> Instruction:
     table, ids, updates = scatter.operands
     if _are_distinct(ids):
         return scatter
-    row_count, count = table.dims[0], ids.shape.size
-    keys = build.minimum(build.convert(build.flatten(ids), U32), row_count)
-    # Any place of an id will do, so it does not matter which write wins.
-    nowhere = full((row_count + 1,), 0, S32)
-    places = indexing.scatter(nowhere, [0], [keys], build.iota([count]), "assign")
-    rows = build.reshape(updates, [count, table.dims[1]])
-    sums = indexing.scatter(rows.like(0), [0], [indexing.gather(places, [0], [keys])], rows, "add")
+    keys = build.minimum(build.convert(build.flatten(ids), U32), table.dims[0])
+    places = indexing.standing_for_each(keys, table.dims[0])
+    rows = build.reshape(updates, [ids.shape.size, table.dims[1]])
+    sums = indexing.scatter(rows.like(0), [0], [places], rows, "add")
     totals = build.reshape(with_leading_axis(sums), updates.dims)
     return scatter.replace(operands=[table, ids, totals])
 

@@ -10,9 +10,9 @@ import torch_xla
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lowering.passes.cpu import merged_writes, tiled_writes, uncopied_rows
 from tests import support
 from tests.conftest import DUMP
+from tests.server_patches import patched
 from tests.support import assert_same, ramp
 
 ROWS, WIDTH, COUNT = 9001, 256, 4100  # no tile divides these
@@ -102,6 +102,31 @@ def test_a_check_sees_the_first_and_the_last_index(device, count):
             x[ids.to(device)].sum().item()
 
 
+@pytest.mark.parametrize("count", [2**16, 2**16 + 33])
+def test_a_long_mask_is_counted_by_words(device, count):
+    mask = torch.rand(count, generator=torch.Generator().manual_seed(0)) < 0.3
+    mask[64:160], mask[-1] = True, True
+    with support.compiled_programs() as programs:
+        assert_same(mask.to(device).nonzero(), mask.nonzero())
+    assert "popcnt" in "".join(programs)
+
+
+def test_values_that_may_be_wide_are_sorted_as_words_only_if_they_fit(device):
+    with support.compiled_programs() as programs:
+        for extreme in (-(2**31), 2**31 - 1, 2**31, -(2**31) - 1, 2**32 + 5):
+            ids = torch.cat([IDS - 99, torch.tensor([extreme])])
+            assert_same(((ids + 2**40).to(device) - 2**40).unique(), ids.unique())
+    assert re.search(BRANCHED, "".join(programs))
+
+
+def test_a_table_is_added_to_itself(device):
+    def folded(device):
+        rows = ramp(COUNT, WIDTH).to(device) * 2
+        return rows.index_add(0, (IDS % COUNT).to(device), rows)
+
+    assert_same(folded(device), folded("cpu"), rtol=0, atol=0)
+
+
 def test_repeats_are_added_in_order(device):
     x, values = torch.rand(ROWS, WIDTH), torch.rand(COUNT, WIDTH) * 1000
     result = x.to(device).index_add(0, (IDS % 50).to(device), values.to(device))
@@ -151,6 +176,15 @@ def test_a_batch_of_gradients_is_scattered_from_where_it_lies(device, table_rows
     assert scratch_bytes() < grad.nbytes / 2
 
 
+@pytest.fixture
+def at_any_size():
+    forms = "bare_reads", "merged_writes", "tiled_writes", "uncopied_rows"
+    changes = {f"{name}._LEAST_ELEMENTS": 1 for name in forms}
+    changes |= {"merged_writes._LEAST_WIDTH": 1, "tiled_writes._TILE_ELEMENTS": 7}
+    with patched({f"lowering.passes.cpu.{place}": new for place, new in changes.items()}):
+        yield
+
+
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     name=st.sampled_from([n for n, (_, ids, _) in PROGRAMS.items() if ids is IDS]),
@@ -158,11 +192,7 @@ def test_a_batch_of_gradients_is_scattered_from_where_it_lies(device, table_rows
     width=st.integers(1, 9),
     ids=st.lists(st.integers(0, 10), min_size=9, max_size=20),
 )
-def test_any_shape_may_take_the_forms(device, monkeypatch, name, dtype, width, ids):
-    for module in (merged_writes, tiled_writes, uncopied_rows):
-        monkeypatch.setattr(module, "_LEAST_ELEMENTS", 1)
-    monkeypatch.setattr(merged_writes, "_LEAST_WIDTH", 1)
-    monkeypatch.setattr(tiled_writes, "_TILE_ELEMENTS", 7)
+def test_any_shape_may_take_the_forms(device, at_any_size, name, dtype, width, ids):
     ids, exact = torch.tensor(ids), torch.float32 if dtype.is_floating_point else dtype
     expected = run(name, "cpu", ids, exact, 20, width).to(dtype)
     assert_same(run(name, device, ids, dtype, 20, width), expected, rtol=0, atol=0)

@@ -376,3 +376,31 @@ def wrapped_to_a_byte(positions):
 def test_only_ids_that_cannot_repeat_go_unsummed(make_ids):
     found = with_plain_casts(gradient_of_constant_ids, "xla", make_ids)
     assert_same(found, gradient_of_constant_ids("cpu", make_ids), rtol=0, atol=0)
+
+
+def wide_values_written(device, rows):
+    ids, values = torch.tensor([3, 1, 3, 0, 3]), torch.arange(1, 6) * (2**32 + 1)
+    table = torch.full((rows,), -(2**40)).to(device)
+    return table.index_put((ids.to(device),), values.to(device))[:5].tolist()
+
+
+@pytest.mark.parametrize("rows", [5, 5000])
+def test_of_equal_ids_one_writes_both_its_words(device, rows):
+    expected = wide_values_written("cpu", rows)
+    assert wide_values_written(device, rows) == expected
+    assert on_tenstorrent(wide_values_written, "xla", rows) == expected
+
+
+def instructions_for_a_hash(ids):
+    with support.compiled_programs() as programs:
+        found = (torch.tensor(ids).to("xla") * 2654435761 % 101).tolist()
+    return found, programs[-1].count("\n")
+
+
+def test_a_hash_is_shorter_until_an_id_is_negative():
+    lengths = []
+    for ids in ([2**31 - 1, 0, 77], [-(2**31), -1, 77]):
+        found, length = on_tenstorrent(instructions_for_a_hash, ids)
+        assert found == [x * 2654435761 % 101 for x in ids]
+        lengths.append(length)
+    assert lengths[0] < lengths[1]

@@ -348,3 +348,15 @@ def test_a_recurrent_layer_on_packed_ids(batch_first, mode):
 def test_bad_lengths_are_not_packed(device, shape, lengths, message):
     with pytest.raises(RuntimeError, match=message):
         rnn.pack_padded_sequence(ramp(*shape).to(device), lengths)
+
+
+def searched_among_many(device, right):
+    draw = torch.Generator().manual_seed(0)
+    boundaries = (torch.randint(-40, 40, (2, 37), generator=draw) << 31).sort().values
+    values = torch.randint(-90, 90, (2, 2**15), generator=draw) << 30
+    return torch.searchsorted(boundaries.to(device), values.to(device), right=right).cpu()
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_many_wide_values_are_searched(device, right):
+    assert_same(searched_among_many(device, right), searched_among_many("cpu", right))

@@ -56,3 +56,15 @@ def test_unpatch_brings_the_general_check_back(general_checks):
         xla_ext.patch()
     x.lerp_(x, 0.5)
     assert len(general_checks) == 1
+
+
+@pytest.mark.parametrize("name", ["add_", "mul_"])
+def test_only_a_sum_or_product_that_fits_its_tensor_goes_unchecked(device, monkeypatch, name):
+    x = ramp(2, 3)
+    for other in (x[0].clone(), x.double()):
+        assert_same(getattr(x.to(device), name)(other.to(device)), getattr(x.clone(), name)(other))
+    with pytest.raises(RuntimeError, match="broadcast shape"):
+        getattr(x[0].to(device), name)(x.to(device))
+    monkeypatch.setattr(_meta_registrations, "check_inplace_broadcast", None)
+    assert_same(getattr(x.to(device), name)(0.5), getattr(x.clone(), name)(0.5))
+    assert_same(getattr(x.to(device), name)(x.to(device)), getattr(x.clone(), name)(x))
