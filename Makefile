@@ -6,12 +6,12 @@ INSTALLED := $(VENV)/installed
 TORCH_TESTS := tests/xla_ext/frontends/torch
 
 export PJRT_DEVICE ?= CPU
+# The tests start many processes, which would each compile the source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint slow demo conformance fuzz vendors stacks bench sanitize
 
-# The tests start many processes, which would each compile the source if bytecode is not kept.
 test: lint
-	$(BIN)/python -m compileall -q bench lowering xla_ext
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)

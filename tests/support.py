@@ -22,14 +22,13 @@ from tests import xla_dump
 ROOT = Path(__file__).parents[1]
 CPU_PLUGIN = importlib.metadata.distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt")
 SPMD = {"CPU_NUM_DEVICES": "4", "XLA_USE_SPMD": "1"}
+# Each program that is kept holds memory mappings, which every compile counts.
+ALWAYS = {"PJRT_DEVICE": "CPU", "XLA_COMPILATION_CACHE_SIZE": "256"}
 _SECONDS = 300
 _processes = {}
 _wide_instructions = []
-# Importing these takes most of a short test's time, and none of them reads our settings.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["torch", "torch._dynamo", "torch.testing", "functorch.compile", "lowering.passes.pipeline"]
-)
+_FORKS.set_forkserver_preload(["tests.preloaded"])
 
 
 def start_device():
@@ -45,7 +44,7 @@ def environment_for(settings):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("XLA_")}
     flags = f"{settings.get('XLA_FLAGS', '')} {codegen_flags(os.environ | settings)}".strip()
     given = {name: str(value) for name, value in settings.items()}
-    return kept | {"PJRT_DEVICE": "CPU"} | given | {"XLA_FLAGS": flags}
+    return kept | ALWAYS | given | {"XLA_FLAGS": flags}
 
 
 def codegen_flags(settings=os.environ):
@@ -109,7 +108,7 @@ def run_in_new_python(source, *arguments, **settings):
 
 
 def run_script(source, *arguments, **settings):
-    """Runs `source` in a new process, which has imported torch but not torch_xla."""
+    """Runs `source` in a new process, which has imported torch and JAX but not torch_xla."""
     with as_file(source) as script:
         argv, outputs = [str(x) for x in (script, *arguments)], [script.with_name(n) for n in "12"]
         process = _FORKS.Process(target=_run_main, args=(argv, environment_for(settings), outputs))

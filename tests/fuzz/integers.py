@@ -57,6 +57,11 @@ def _places(like: torch.Tensor) -> torch.Tensor:
     return torch.tensor(_PLACES).to(like.device)
 
 
+def _tiled(x: torch.Tensor, count: int) -> torch.Tensor:
+    """torch_xla's `repeat` has an operand for each copy."""
+    return x.expand(count, SIZE).flatten()
+
+
 def _operator_steps(name: str) -> dict[str, Step]:
     apply = getattr(operator, name)
     return {
@@ -119,18 +124,18 @@ STEPS: dict[str, Step] = {
     ),
     # These are long enough for the forms that only large arrays get.
     "unique": Step(
-        lambda a, b, _: torch.cat([a.repeat(2**10).unique(), b])[:SIZE],
+        lambda a, b, _: torch.cat([_tiled(a, 2**10).unique(), b])[:SIZE],
         lambda a, b, _: jnp.concatenate([np.unique(a), b])[:SIZE],
     ),
     "search": Step(
-        lambda a, b, _: torch.searchsorted(b.repeat(5).sort().values, a.repeat(2**14))[-SIZE:],
+        lambda a, b, _: torch.searchsorted(_tiled(b, 5).sort().values, _tiled(a, 2**14))[-SIZE:],
         lambda a, b, _: jnp.array(np.searchsorted(np.sort(np.tile(b, 5)), a)),
     ),
     "running count": Step(
-        lambda a, b, _: (a < b).repeat(2**14 + 1).cumsum(0, dtype=torch.int32)[-SIZE:] + a,
+        lambda a, b, _: _tiled(a < b, 2**14 + 1).cumsum(0, dtype=torch.int32)[-SIZE:] + a,
         lambda a, b, _: jnp.array(np.tile(a < b, 2**14 + 1).cumsum()[-SIZE:]) + a,
     ),
-    "long gather": Step(lambda a, b, _: a[(b & 3).repeat(2**12)][-SIZE:], lambda a, b, _: a[b & 3]),
+    "long gather": Step(lambda a, b, _: a[_tiled(b & 3, 2**12)][-SIZE:], lambda a, b, _: a[b & 3]),
     "scatter max": Step(
         lambda a, b, _: a.scatter_reduce(0, _places(a), b, "amax"),
         lambda a, b, _: a.at[np.array(_PLACES)].max(b),

@@ -91,6 +91,11 @@ def test_a_known_composite_survives_with_32_bit_results():
     assert run_narrowed(module, X)[1].tolist() == lax.top_k(X, 2)[1].tolist()
 
 
+def test_the_vendor_s_layer_norm_stays_whole():
+    norm = lax.composite(lambda x: jax.nn.standardize(x), "tenstorrent.layer_norm")
+    assert 'composite "tenstorrent.layer_norm"' in text_of(imported(norm, X))
+
+
 def test_a_composite_with_int64_only_inside_survives():
     causal = lax.composite(
         lambda x: jnp.where(jnp.arange(6) <= jnp.arange(4)[:, None], x, 0), "any.name"

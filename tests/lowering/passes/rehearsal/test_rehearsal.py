@@ -19,11 +19,6 @@ LARGE, X = IDS * 30_000_001 + 1, noise(8, 32)
 CACHE = noise(1, 2, 8, 4)
 
 
-def embedding_gradient(ids, grad):
-    table = torch.zeros(70_000, 2, dtype=grad.dtype, device=ids.device, requires_grad=True)
-    return torch.autograd.grad(F.embedding(ids, table), table, grad)
-
-
 # The rule that mends it, what happens without, the program and its inputs.
 FAULTS = {
     "arange index": (
@@ -52,9 +47,8 @@ FAULTS = {
     "ids beyond 65,535": (
         "integer_sort",
         None,
-        embedding_gradient,
+        lambda i: i.sort().values,
         torch.tensor([65_540, 4, 65_540, 69_999]),
-        torch.arange(8.0).view(4, 2).bfloat16(),
     ),
     "next cache position": (
         "cache_write",

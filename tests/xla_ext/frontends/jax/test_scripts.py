@@ -24,6 +24,12 @@ def command(name, source, *options, **settings):
         return support.run_python("-m", "xla_ext", name, *options, script, **settings)
 
 
+def narrowed(script, *arguments, **settings):
+    """Quicker than a command, where the start and the exit are not what is tested."""
+    source = HIDE_TORCH + "import xla_ext.jax" + OPENING + textwrap.dedent(script)
+    return support.run_script(source, *arguments, XLA_EXT_DOWNCAST=1, **settings)
+
+
 def test_run_narrows_an_unedited_script_and_loads_no_torch():
     result = command("run", OPENING + IS_NARROWED + "print('torch' in sys.modules)")
     assert output_of(result).split() == ["True", "False"]
@@ -209,7 +215,7 @@ steps = [
 for step in map(jax.jit, steps):
     print(*(np.asarray(step(np.array([value, 1, -2, 3])))[0] for value in (1, 2**40, 2)))
 """
-    result = run_in_new_python("import jax, xla_ext.jax" + OPENING + script, XLA_EXT_DOWNCAST=1)
+    result = narrowed(script)
     assert output_of(result).splitlines() == [f"1021 {1021 * 2**40} 2042"] * 2
 
 
@@ -226,8 +232,7 @@ for length in range(3, 10):
     step(np.arange(length))
 print(len(sizes()) > 1, sum(sizes()) <= limit)
 """
-    source = "import jax, xla_ext.jax" + OPENING + script
-    assert output_of(run_in_new_python(source, tmp_path, XLA_EXT_DOWNCAST=1)) == "True True"
+    assert output_of(narrowed(script, tmp_path)) == "True True"
 
 
 def test_a_backend_may_be_dropped_and_started_again():
@@ -239,7 +244,7 @@ for n in (4, 5):
     jax.clear_caches()
     gc.collect()
 """
-    assert output_of(command("run", OPENING + script)).split() == [str(2**50)] * 2
+    assert output_of(narrowed(script)).split() == [str(2**50)] * 2
 
 
 def test_both_words_count_and_are_freed_by_donation_and_deletion():
@@ -254,7 +259,7 @@ for n in range(12):
     states[-2].is_deleted() or states[-2].delete()
 print(held() - before < 300)  # each second buffer has 64 MiB
 """
-    assert output_of(command("run", OPENING + script)).split() == ["128", "True"]
+    assert output_of(narrowed(script)).split() == ["128", "True"]
 
 
 def test_a_wide_read_does_not_wait_for_its_program():
@@ -264,11 +269,12 @@ result = slow(np.full(2**14, 2**40))
 result.copy_to_host_async()
 print(result.is_ready(), np.asarray(result)[0] == np.asarray(result)[-1])
 """
-    assert output_of(command("run", OPENING + script, USUAL_CODEGEN=1)).split() == ["False", "True"]
+    assert output_of(narrowed(script, USUAL_CODEGEN=1)).split() == ["False", "True"]
 
 
 def test_a_copy_on_another_device_is_spoiled_too():
     script = """
+        jax.config.update("jax_num_cpu_devices", 2)
         to_integer = jax.jit(lambda x: x.astype(int))
         for value in (1e17, 5.0):
             copy = jax.device_put(to_integer(np.array([value])), jax.devices()[1])
@@ -278,9 +284,7 @@ def test_a_copy_on_another_device_is_spoiled_too():
                 except jax.errors.JaxRuntimeError:
                     print("raised")
     """
-    opening = OPENING + "import xla_ext.jax; jax.config.update('jax_num_cpu_devices', 2)\n"
-    settings = {"XLA_EXT_DOWNCAST": 1, "XLA_EXT_ENABLE": "float64_pairs"}
-    result = run_in_new_python(opening + textwrap.dedent(script), **settings)
+    result = narrowed(script, XLA_EXT_ENABLE="float64_pairs")
     assert output_of(result).split() == ["raised", "raised", "5", "5"]
 
 
@@ -302,7 +306,7 @@ def test_a_callback_s_error_names_the_library_that_asked():
         raises.__module__ = "equinox._errors"
         jax.jit(lambda x: jax.pure_callback(raises, x, x))(np.ones(1))
     """
-    result = command("run", OPENING + textwrap.dedent(script), XLA_EXT_BACKEND="neuron")
+    result = narrowed(script, XLA_EXT_BACKEND="neuron")
     assert "EQX_ON_ERROR=nan" in result.stderr
 
 
@@ -316,7 +320,7 @@ def test_a_callback_has_ended_when_its_program_s_call_returns():
         jax.jit(lambda x: jax.pure_callback(slow, x[0, 0], (x @ x)[0, 0]))(np.ones((99, 99), "f"))
         print("returned")
     """
-    assert output_of(command("run", OPENING + textwrap.dedent(script))) == "99.0\nreturned"
+    assert output_of(narrowed(script)) == "99.0\nreturned"
 
 
 def test_a_private_name_that_a_newer_jax_lacks_gets_one_clear_message():

@@ -404,3 +404,14 @@ def test_a_hash_is_shorter_until_an_id_is_negative():
         assert found == [x * 2654435761 % 101 for x in ids]
         lengths.append(length)
     assert lengths[0] < lengths[1]
+
+
+def gradient_of_a_long_bf16_table(device):
+    table = torch.zeros(70_000, 2, dtype=torch.bfloat16).to(device).requires_grad_()
+    rows = F.embedding(torch.tensor([65_540, 4, 65_540, 69_999]).to(device), table)
+    return support.to_cpu(torch.autograd.grad(rows, table, support.ramp(4, 2).to(rows)))
+
+
+def test_ids_that_share_their_low_16_bits_are_summed_apart():
+    found = on_tenstorrent(gradient_of_a_long_bf16_table, "xla")
+    assert_same(found, gradient_of_a_long_bf16_table("cpu"), rtol=0, atol=0)
