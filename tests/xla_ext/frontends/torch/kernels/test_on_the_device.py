@@ -360,3 +360,14 @@ def searched_among_many(device, right):
 @pytest.mark.parametrize("right", [False, True])
 def test_many_wide_values_are_searched(device, right):
     assert_same(searched_among_many(device, right), searched_among_many("cpu", right))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("op", [torch.cummax, torch.cummin])
+def test_a_running_extreme_of_special_values(device, op, dtype):
+    nan, inf = float("nan"), float("inf")
+    rows = [[-0.0, 0.0, -0.0, -1, 2, 2], [-inf, inf, -3, nan, inf, -nan], [-nan, 1, nan, 0, 0, 0]]
+    x = torch.tensor(rows, dtype=dtype)
+    values, places = op(x.to(device), 1)
+    assert_same((values, places), tuple(op(x, 1)), rtol=0, atol=0)
+    assert values.cpu()[0, 0].signbit()
