@@ -19,7 +19,6 @@ FLAGS = f"{xla_dump.flags(DUMP)} {support.codegen_flags()}"
 os.environ.update(support.ALWAYS, XLA_EXT_DOWNCAST="1", XLA_FLAGS=FLAGS, _XLA_EXT_VERIFY="1")
 # These reach the processes that start from here, pytest's workers too.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-os.environ["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=2000"  # LLVM frees many small blocks
 FOLDERS = [support.ROOT / "tests/startup", support.ROOT, os.getenv("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, FOLDERS)))
 
