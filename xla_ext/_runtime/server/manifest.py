@@ -99,7 +99,7 @@ def manifest_of(
         "accepted": [
             {"argument": number, **_span(values)}
             for number, values in context.argument_ranges.items()
-            if values.fits(leaves[number].dtype)
+            if values != Range.of(leaves[number].dtype)
         ],
         "row_arguments": [
             {"argument": n, "row_count": context.row_counts[n]} for n in extras.row_arguments

@@ -415,3 +415,21 @@ def gradient_of_a_long_bf16_table(device):
 def test_ids_that_share_their_low_16_bits_are_summed_apart():
     found = on_tenstorrent(gradient_of_a_long_bf16_table, "xla")
     assert_same(found, gradient_of_a_long_bf16_table("cpu"), rtol=0, atol=0)
+
+
+def quotients_in_turn(device, pairs):
+    return [(torch.tensor([x, 5, 0, 9, 3]).to(device) // k).tolist() for x, k in pairs]
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(2**62, 7), (-(2**62), 7)],
+        [(2**32 - 1, 7), (2**32, 7), (-1, 7)],
+        [(32338, 2**40), (32338, -2)],
+    ],
+    ids=["a dividend's sign", "a dividend's size", "a divisor's sign"],
+)
+def test_a_variant_for_wide_values_with_no_sign_takes_no_others(pairs):
+    found = support.in_new_process(quotients_in_turn, "xla", pairs, **TENSTORRENT)
+    assert found == quotients_in_turn("cpu", pairs)
