@@ -54,9 +54,16 @@ def wait_for_launches(on_all_devices: bool = False) -> None:
 
 def read(tensors: list[Any]) -> list[Any]:
     """From one program, and without the GIL."""
-    try:
+    with reading():
         return _XLAC._xla_get_cpu_tensors(tensors)  # type: ignore[no-any-return]
-    except ValueError as error:  # a refused compile, for which any other read raises this
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """Has a refused compile raise what it does in a tensor's own reads."""
+    try:
+        yield
+    except ValueError as error:
         raise RuntimeError(str(error)) from None
 
 

@@ -48,12 +48,18 @@ def _in_parts(x: Tensor) -> Tensor:
 
 def _older_to_copy(stock: Kernel, x: Tensor, **options: Any) -> Any:
     device = options.get("device")
-    parts = _in_parts(x) if device is not None and device.type == "cpu" else x
-    return stock(x, **options) if parts is x else torch.ops.aten._to_copy.default(parts, **options)
+    if device is None or device.type != "cpu":
+        return stock(x, **options)
+    with private_api.reading():
+        parts = _in_parts(x)
+        return (stock if parts is x else torch.ops.aten._to_copy.default)(parts, **options)
 
 
 def _older_copy(stock: Kernel, target: Tensor, x: Tensor, *rest: bool) -> Any:
-    return stock(target, _in_parts(x) if target.is_cpu else x, *rest)
+    if not target.is_cpu:
+        return stock(target, x, *rest)
+    with private_api.reading():
+        return stock(target, _in_parts(x), *rest)
 
 
 _IS_OLDER = not hasattr(torch.library, "get_kernel")
