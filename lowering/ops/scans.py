@@ -27,7 +27,7 @@ def running_extreme(
         best = build.scan(keys, opcode, axis)
         # Zeros of either sign are equal.
         is_best = (keys - (keys >> 31)).eq(best - (best >> 31))
-        extremes, latest = _as_floats(best), _latest(is_best, axis)
+        extremes, latest = build.bitcast(_negatives_reversed(best), F32), _latest(is_best, axis)
     else:
         extremes = build.scan(values, opcode, axis)
         latest = _latest(values.eq(extremes), axis)
@@ -49,8 +49,9 @@ def _as_keys(x: Instruction, opcode: str) -> Instruction:
     """Integers in the order of the floats, in which a NaN wins."""
     bits = build.bitcast(build.convert(x, F32), S32)
     nan = S32.max if opcode == "maximum" else S32.min
-    return build.select(is_nan(x), nan, bits ^ (bits >> 31 & S32.max))
+    return build.select(is_nan(x), nan, _negatives_reversed(bits))
 
 
-def _as_floats(keys: Instruction) -> Instruction:
-    return build.bitcast(keys ^ (keys >> 31 & S32.max), F32)
+def _negatives_reversed(words: Instruction) -> Instruction:
+    """From a float's bits to its key, and back."""
+    return words ^ (words >> 31 & S32.max)

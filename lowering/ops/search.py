@@ -45,12 +45,14 @@ def count_before(ordered: Instruction, values: Instruction, right: bool) -> Inst
     def passed(boundaries: Instruction, values: Instruction) -> Instruction:
         return boundaries <= values if right else boundaries < values
 
-    def advanced(place: Instruction, stride: Operand, *both: Instruction) -> Instruction:
-        middle = checked_indexing.gather_within_rows(both[0], place + stride)
-        return build.select(passed(middle, both[1]), place + stride, place)
+    def advanced(
+        stride: Operand, place: Instruction, ordered: Instruction, values: Instruction
+    ) -> Instruction:
+        middle = checked_indexing.gather_within_rows(ordered, place + stride)
+        return build.select(passed(middle, values), place + stride, place)
 
     def step(_: Instruction, left: Instruction, *state: Instruction) -> list[Instruction]:
-        return [left - (left >> 1), advanced(state[0], left >> 1, *state[1:]), *state[1:]]
+        return [left - (left >> 1), advanced(left >> 1, *state), *state[1:]]
 
     size, place = ordered.dims[-1], full(values.dims, 0, S32)
     if size <= _FEW:
@@ -63,7 +65,7 @@ def count_before(ordered: Instruction, values: Instruction, right: bool) -> Inst
         _, place, ordered, values = build.repeat((size - 1).bit_length(), start, step)
         place, size = checked_indexing.clamped(place, 0, size - 1), 1
     while size > 1:
-        place, size = advanced(place, size // 2, ordered, values), size - size // 2
+        place, size = advanced(size // 2, place, ordered, values), size - size // 2
     last = checked_indexing.gather_within_rows(ordered, place)
     return place + build.convert(passed(last, values), S32)
 

@@ -35,7 +35,7 @@ def kept_in_range(x: Instruction, facts: Facts) -> Instruction | None:
     sizes = [table.dims[axis] for axis in numbers.indexed]
     if facts.bounds(indices).within(Range(0, min(sizes) - 1)):
         return None
-    indices, is_inside = _with_mask(indices, sizes, facts)
+    indices, is_inside = _with_mask(indices, sizes)
     opcode = str(build.combiner_opcode(x.called[0]))
     if opcode == "assign":
         place, filling = _harmless_assignment(x, is_inside)
@@ -50,9 +50,7 @@ def kept_in_range(x: Instruction, facts: Facts) -> Instruction | None:
     return facts.known_in_range(written)
 
 
-def _with_mask(
-    indices: Instruction, sizes: list[int], facts: Facts
-) -> tuple[Instruction, Instruction]:
+def _with_mask(indices: Instruction, sizes: list[int]) -> tuple[Instruction, Instruction]:
     """Indices that equal these wherever they are in range, and where that is."""
     batch, chosen = indices.dims[:-1], skip_through(indices, "reshape")
     if len(sizes) == 1 and chosen.opcode == "select" and marks.mark_of(chosen, marks.PATCHED):
@@ -62,10 +60,9 @@ def _with_mask(
             return build.reshape(valid, indices.dims), build.reshape(is_valid, batch)
     limits = build.stack([full(batch, size, indices.dtype) for size in sizes])
     each = (indices < limits) & (indices >= 0) if indices.dtype.is_signed else indices < limits
-    is_one = len(sizes) == 1
-    return indices, build.reshape(each, batch) if is_one else build.reduce(
-        each, "and", [len(batch)]
-    )
+    if len(sizes) == 1:
+        return indices, build.reshape(each, batch)
+    return indices, build.reduce(each, "and", [len(batch)])
 
 
 def _writes_whole_slices(x: Instruction) -> bool:
