@@ -209,6 +209,8 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "buffer_donor": (18, "Donors"),
     },
     "MapEntry": {"key": (1, "string"), "value": (2, "string")},
+    "OptionValue": {"int_field": (3, "int64")},
+    "Option": {"key": (1, "string"), "value": (2, "OptionValue")},
     "DebugOptions": {
         "xla_gpu_analytical_latency_estimator_options": (357, "*bytes"),
         "xla_cpu_experimental_ynn_fusion_type": (422, "*int32"),
@@ -271,6 +273,7 @@ MapEntryProto = _message_class("MapEntry")
 MetadataProto = _message_class("Metadata")
 ModuleProto = _message_class("Module")
 ModuleWithConfigProto = _message_class("ModuleWithConfig")
+OptionProto = _message_class("Option")
 ProgramShapeProto = _message_class("ProgramShape")
 ShapeProto = _message_class("Shape")
 ShardingProto = _message_class("Sharding")

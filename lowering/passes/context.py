@@ -90,6 +90,7 @@ class Context:
     output_ranges: dict[int, Range] = field(default_factory=dict)
     losses: list[Loss] = field(default_factory=list)
     events: collections.Counter[Event] = field(default_factory=collections.Counter)
+    heap_bytes: int | None = None  # the most in one block of the backend's scratch memory
     sources: Sources = field(default_factory=Sources)
     _origins: dict[bytes, Origin] = field(default_factory=dict)
     _check_numbers: Iterator[int] = field(default_factory=itertools.count)

@@ -17,6 +17,7 @@ from lowering.passes.cpu import (
     plain_reads,
     short_fusions,
     short_keys,
+    small_heaps,
     tiled_updates,
 )
 from lowering.passes.expand import expand_floats, slices
@@ -111,6 +112,8 @@ PASSES = (
     Pass(decompose.run),
     Pass(simplify.run, simplify.RULE),
     Pass(report_rounding.run),
+    # It knows a table by its write, which the tiles will hide.
+    Pass(small_heaps.run, cpu_forms.RULE),
     # The next two write barriers that need not last.
     Pass(lasting_barriers.run, lasting_barriers.RULE),
     Pass(tiled_updates.run, cpu_forms.RULE),
@@ -140,7 +143,7 @@ RULES = (
     *decompose.RULES,
     stablehlo_output.TYPED_COMPARES,
 )
-# No result depends on these.
+# No result depends on these, but for the order of a sum.
 FOR_SPEED = (
     simplify.RULE,
     sparse_update.RULE,

@@ -136,6 +136,12 @@ STEPS: dict[str, Step] = {
         lambda a, b, _: jnp.array(np.tile(a < b, 2**14 + 1).cumsum()[-SIZE:]) + a,
     ),
     "long gather": Step(lambda a, b, _: a[_tiled(b & 3, 2**12)][-SIZE:], lambda a, b, _: a[b & 3]),
+    "long sum": Step(lambda a, b, _: b + _tiled(a, 547).sum(), lambda a, b, _: b + a.sum() * 547),
+    "long min": Step(lambda a, b, _: b - _tiled(a, 547).min(), lambda a, b, _: b - a.min()),
+    "column add": Step(
+        lambda a, b, _: a.reshape(2, 2).index_add(1, b[:2] & 1, b.reshape(2, 2)).reshape(SIZE),
+        lambda a, b, _: a.reshape(2, 2).at[:, b[:2] & 1].add(b.reshape(2, 2)).reshape(SIZE),
+    ),
     "scatter max": Step(
         lambda a, b, _: a.scatter_reduce(0, _places(a), b, "amax"),
         lambda a, b, _: a.at[np.array(_PLACES)].max(b),

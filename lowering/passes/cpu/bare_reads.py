@@ -8,8 +8,11 @@ from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32, U32
 from lowering.hlo.graph import Instruction
 from lowering.passes.analysis.lookups import unpatched_places
+from lowering.passes.cpu.storing import stored
 
 _LEAST_ELEMENTS = 2**14
+_LEAST_WIDTH = 8
+_MOST_FUSED_LEVELS = 24
 
 
 def bare_read(x: Instruction) -> Instruction | None:
@@ -20,12 +23,24 @@ def bare_read(x: Instruction) -> Instruction | None:
     given = unpatched_places(x) or [build.maximum(column, 0) for column in columns]
     lasts = (table.dims[axis] - x.attributes.gather_slice_sizes[axis] for axis in numbers.indexed)
     places = [build.minimum(build.bitcast(y, U32), n) for y, n in zip(given, lasts, strict=True)]
+    if x.shape.size >= indices.shape.size * _LEAST_WIDTH:
+        places = [stored(y) if _is_costly(y) else y for y in places]
     if table.rank == 1 or not numbers.indexed == numbers.dropped == tuple(range(table.rank)):
         return reading_at(x, places)
     flat = places[0]
     for place, size in zip(places[1:], table.dims[1:], strict=True):
         flat = flat * size + place
     return indexing.gather(build.flatten(table), [0], [flat])
+
+
+def _is_costly(place: Instruction) -> bool:
+    """Fused into a lookup of rows, it would be computed for one row at a time, with no vectors."""
+    size, steps = place.shape.size, {place}
+    for _ in range(_MOST_FUSED_LEVELS):
+        steps = {
+            y for x in steps for y in x.operands if not y.shape.is_tuple and y.shape.size == size
+        }
+    return bool(steps)
 
 
 def _is_plain(gather: Instruction) -> bool:

@@ -1,5 +1,6 @@
 """Applies the forms that need only one instruction and what it is made from."""
 
+import functools
 from collections.abc import Container
 
 from lowering.hlo import signature
@@ -10,7 +11,9 @@ from lowering.passes.analysis.row_updates import rows_written_by
 from lowering.passes.context import Context
 from lowering.passes.cpu.bare_reads import bare_read
 from lowering.passes.cpu.fused_checks import fused_check
+from lowering.passes.cpu.inner_writes import inner_write
 from lowering.passes.cpu.merged_writes import merged_write
+from lowering.passes.cpu.reductions_by_lanes import reduced_by_lanes
 from lowering.passes.cpu.running_counts import running_count
 from lowering.passes.cpu.tiled_writes import tiled_write
 from lowering.passes.cpu.uncopied_rows import with_uncopied_rows
@@ -34,15 +37,16 @@ def run(module: Module, context: Context) -> Module:
     def replacement(x: Instruction) -> Instruction | None:
         match x.opcode:
             case "reduce":
-                return fused_check(x)
+                check = fused_check(x)
+                return reduced_by_lanes(x) if check is None else check
             case "reduce-window":
                 return running_count(x)
             case "scatter":
                 return _write(x, read_only)
         return None
 
-    # A write's form may look rows up.
-    return rewrite_module(rewrite_module(module, replacement), bare_read)
+    # An inner write becomes one of rows, and a write's form may look rows up.
+    return functools.reduce(rewrite_module, (inner_write, replacement, bare_read), module)
 
 
 def _write(x: Instruction, read_only: Container[Instruction]) -> Instruction:

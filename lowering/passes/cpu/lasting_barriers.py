@@ -3,11 +3,11 @@
 It would then keep all that gradient checkpointing means to compute again.
 """
 
-from lowering.hlo import build, marks
 from lowering.hlo.graph import Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module
 from lowering.passes.context import Context
+from lowering.passes.cpu.storing import stored
 from lowering.passes.rules import WITH_INTERPOSER_ON_A_CPU, Rule
 
 RULE = Rule(
@@ -23,8 +23,4 @@ def run(module: Module, context: Context) -> Module:
 
 
 def _as_call(x: Instruction) -> Instruction | None:
-    if x.opcode != "opt-barrier" or not x.shape.is_tuple:
-        return None
-    arrays = build.elements(x.operands[0])
-    identity = build.computation("barrier", [y.shape for y in arrays], lambda *ys: ys)
-    return marks.marked(build.call(identity, *arrays), "inlineable", "false")
+    return stored(x.operands[0]) if x.opcode == "opt-barrier" and x.shape.is_tuple else None

@@ -7,12 +7,13 @@ inlined, and the run time is exponential in their nesting. Two-word arithmetic n
 import collections
 import dataclasses
 
-from lowering.hlo import build, marks
+from lowering.hlo import marks
 from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite
 from lowering.passes.analysis.opcodes import CALLS
 from lowering.passes.context import Context
+from lowering.passes.cpu.storing import stored
 from lowering.passes.rules import Default, Rule
 
 RULE = Rule(
@@ -37,7 +38,7 @@ def run(module: Module, context: Context) -> Module:
     bodies = {body for x in module.instructions() if x.opcode in CALLS for body in x.called}
     for computation in module.entry.with_callees():
         cuts = _cuts(computation) if computation is module.entry or computation in bodies else set()
-        done[computation] = rewrite(rewrite(computation, _stored, done, only=cuts), _not_inlined)
+        done[computation] = rewrite(rewrite(computation, stored, done, only=cuts), _not_inlined)
     return dataclasses.replace(module, entry=done[module.entry])
 
 
@@ -71,9 +72,3 @@ def _cuts(computation: Computation) -> set[Instruction]:
 def _not_inlined(x: Instruction) -> Instruction | None:
     """XLA then compiles a shared computation's kernels once for all of its calls."""
     return marks.marked(x, "inlineable", "false") if marks.mark_of(x, marks.SHARED) else None
-
-
-def _stored(x: Instruction) -> Instruction:
-    """XLA drops barriers before it fuses, but fuses nothing through a call."""
-    identity = build.computation("stored", [x.shape], lambda y: y)
-    return marks.marked(build.call(identity, x), "inlineable", "false")

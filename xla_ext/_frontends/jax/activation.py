@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from xla_ext._frontends.jax import callbacks, cpu_lowerings, host, private_api, torchax_integers
-from xla_ext._runtime import notes
+from xla_ext._runtime import cpu_memory, notes
 from xla_ext._runtime.frontend import CacheFolder, Frontend, configuration_without_torch
 from xla_ext._runtime.imports import after_import
 from xla_ext._runtime.interposer import library
@@ -99,6 +99,7 @@ def _start_cpu(stock: Any) -> Any:
             "several. Set jax_num_cpu_devices for several devices instead."
         )
     if "cpu" not in _wrapped:
+        cpu_memory.keep_freed_blocks()
         private_api.load_plugin("cpu", _library_for("cpu", library.cpu_plugin_path()))
         private_api.initialize_plugin("cpu")
         cpu_lowerings.install(_configuration("cpu").downcast)

@@ -19,6 +19,7 @@ from xla_ext._frontends.torch import (
     replays,
 )
 from xla_ext._frontends.torch.failures import jobs, older_reads, saving, syncs
+from xla_ext._runtime import cpu_memory
 from xla_ext._runtime.configuration import (
     KEEP_NANS,
     Configuration,
@@ -165,6 +166,7 @@ class _CpuPlugin(plugins.DevicePlugin):
     def library_path(self) -> str:
         os.putenv = self._putenv
         os.putenv("PJRT_DEVICE", "CPU")
+        cpu_memory.keep_freed_blocks()
         return library.cpu_plugin_path()
 
     def client_create_options(self) -> dict[str, Any]:

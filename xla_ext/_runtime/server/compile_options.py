@@ -2,9 +2,11 @@
 
 from lowering.hlo.dtypes import WIDE
 from lowering.hlo.module import Module
-from lowering.hlo.schema import CompileOptionsProto, MapEntryProto
+from lowering.hlo.schema import CompileOptionsProto, MapEntryProto, OptionProto
 
-_LAST_KNOWN_FUSION = 4  # to the CPU plugin, which logs an error at each compile for a later one
+# The kinds of work that the CPU plugin may hand to the library YNNPACK. Kind 3, reductions, drops a
+# NaN from a maximum, and the plugin logs an error at each compile for a kind beyond these.
+_SAFE_FUSIONS = (1, 2, 4)
 
 # LLVM looks for checksums in short loops, in a time that is exponential in their shared values.
 NO_CHECKSUM_SEARCH = "-disable-loop-idiom-hashrecognize"
@@ -16,6 +18,14 @@ def without_checksum_search(options: bytes) -> bytes:
     if parsed.executable_build_options.HasField("debug_options"):
         entry = MapEntryProto(key=NO_CHECKSUM_SEARCH).SerializeToString()
         parsed.executable_build_options.debug_options.xla_backend_extra_options.append(entry)
+    return bytes(parsed.SerializeToString())
+
+
+def with_heaps_of(options: bytes, size: int) -> bytes:
+    """The user's own entry comes later, and so prevails."""
+    parsed = CompileOptionsProto.FromString(options)
+    entry = OptionProto(key="xla_multiheap_size_constraint_per_heap", value={"int_field": size})
+    parsed.env_option_overrides.insert(0, entry.SerializeToString())
     return bytes(parsed.SerializeToString())
 
 
@@ -38,5 +48,5 @@ def fitted(options: bytes, original: Module, rewritten: Module, on_cpu: bool) ->
         of_outputs.extend([False] * bool(rewritten.extras.checks))
     fusions = build.debug_options.xla_cpu_experimental_ynn_fusion_type
     if on_cpu and fusions:
-        fusions[:] = [kind for kind in fusions if kind <= _LAST_KNOWN_FUSION]
+        fusions[:] = [kind for kind in fusions if kind in _SAFE_FUSIONS]
     return bytes(parsed.SerializeToString())

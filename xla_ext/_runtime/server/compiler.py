@@ -182,4 +182,6 @@ def _variant(
     private = pickle.dumps(_Recipe(signature, module.extras, kept, accepted, count))
     manifest = manifest_of(context, module, private, least_in_rows)
     options = compile_options.fitted(job.options, original, module, job.configuration.on_cpu)
+    if context.heap_bytes:
+        options = compile_options.with_heaps_of(options, context.heap_bytes)
     return Variant(code, options, manifest, original, hlo, context.events, context.losses)

@@ -143,10 +143,33 @@ def test_a_bf16_write_keeps_the_bits_of_other_rows(device):
     assert torch.equal(x.cpu().view(torch.int16), bits)
 
 
-def scratch_bytes():
-    """By XLA's own plan for the one program that the test has compiled."""
+def test_a_wide_remainder_is_stored_before_its_rows_are_looked_up(device):
+    table, ids = ramp(89, WIDTH), IDS * (2**49 + 1) - 2**40
+    with support.compiled_programs() as programs:
+        assert_same(F.embedding(ids.to(device) % 89, table.to(device)), table[ids % 89])
+    assert re.search(rf"u32\[{COUNT}\]\S* call\(", "".join(programs))
+
+
+def scratch_blocks():
+    """Their bytes, by XLA's own plan for the one program that the test has compiled."""
     (plan,) = (path.read_text() for path in DUMP.glob("*buffer-assignment.txt"))
-    return int(re.search(r"size (\d+), preallocated-temp", plan)[1])
+    return [*map(int, re.findall(r"allocation \d+: size (\d+), preallocated-temp", plan))]
+
+
+def scratch_bytes():
+    return sum(scratch_blocks())
+
+
+@pytest.mark.parametrize(("rows", "is_split"), [(2000, True), (2100, False)])
+def test_a_table_step_s_scratch_is_split_unless_an_array_is_too_large(device, rows, is_split):
+    weight = ramp(4 * ROWS, 8).to(device).requires_grad_()
+    hidden = F.embedding(IDS[:rows].to(device), weight) @ ramp(8, 2048).to(device)
+    (hidden.tanh().T @ hidden.sin()).sum().backward()
+    torch.optim.SGD([weight], lr=0.5).step()
+    del hidden
+    torch_xla.sync(wait=True)
+    assert scratch_bytes() > 2**25
+    assert (max(scratch_blocks()) <= 2**24) == is_split
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)

@@ -332,3 +332,13 @@ def test_a_private_name_that_a_newer_jax_lacks_gets_one_clear_message():
     """
     last_line = run_in_new_python(script, XLA_EXT_DOWNCAST=1).stderr.splitlines()[-1]
     assert last_line.startswith("ImportError: JAX 9.0.0 is newer than any that xla-ext knows")
+
+
+def test_a_large_maximum_keeps_a_nan():
+    """Plain JAX loses it on a CPU."""
+    script = """
+        x = np.ones((64, 4096), "float32")
+        x[:, 700] = np.nan
+        print(all(np.isnan(f(x, axis)).any() for f in (jnp.max, jnp.min) for axis in (0, 1, None)))
+    """
+    assert output_of(narrowed(script, XLA_EXT_DISABLE="cpu_forms", USUAL_CODEGEN=1)) == "True"
