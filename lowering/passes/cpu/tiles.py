@@ -8,6 +8,7 @@ from lowering.hlo import build, indexing
 from lowering.hlo.dtypes import S32
 from lowering.hlo.graph import Instruction, full, skip_through
 from lowering.passes.analysis.row_updates import RowUpdates, rows_at, written_as
+from lowering.passes.cpu.storing import stored
 
 _STORED = ("get-tuple-element", "parameter", "scatter")
 
@@ -50,7 +51,9 @@ def loop(
         for key, table in zip(written, tables, strict=True):
             rows = build.reshape(rows_at(table, tile.rows_of(ids)), tile.dims)
             # Fused into another table's update, the read might come after this table's write.
-            tile.old_rows[key] = build.barrier(rows) if len(written) > 1 else rows
+            # Fused with a small float's casts, it would have fewer rows on their way at once.
+            is_fused = len(written) == 1 and table.dtype.bits >= 32
+            tile.old_rows[key] = rows if is_fused else stored(rows)
         # The last tile may overlap the one before it.
         places = build.select(build.iota([height]) >= done - start, tile.rows_of(ids), -1)
         values = (build.reshape(x.compute(tile), [height, *tables[0].dims[1:]]) for x in recipes)
