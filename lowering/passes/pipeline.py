@@ -26,6 +26,7 @@ from lowering.passes.legalize import (
     fit_limits,
     report_rounding,
     separate_regions,
+    shared_trees,
     simplify,
     stablehlo_output,
 )
@@ -108,6 +109,8 @@ PASSES = (
     Pass(collective_channels.run, collective_channels.RULE),
     # It must not meet a guard, whose check it might drop along with an idle value.
     Pass(simplify.run, simplify.RULE),
+    # It joins arrays too, and must see each sum before it becomes a tree.
+    Pass(shared_trees.run, shared_trees.RULE),
     # Every earlier pass may write a form that the backend lacks, and so may the checks' output.
     Pass(decompose.run),
     Pass(simplify.run, simplify.RULE),
@@ -146,6 +149,7 @@ RULES = (
 # No result depends on these, but for the order of a sum.
 FOR_SPEED = (
     simplify.RULE,
+    shared_trees.RULE,
     sparse_update.RULE,
     stored_rows.RULE,
     compact_gradient.RULE,

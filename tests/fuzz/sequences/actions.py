@@ -103,6 +103,16 @@ def widen_the_gradient(world, rng):
 
 
 @action(ON_EACH_RANK)
+@torch.no_grad()
+def sum_the_table(world, rng):
+    """Long sums that do not need each other, one of them perhaps of a gradient in rows."""
+    table = world["table"]
+    other = table.flip(0) * 3 if table.grad is None else table.grad
+    world["columns"], world["others"] = table.sum(0), other.sum(0)
+    world["peaks"] = table.view(-1, rng.choice([64, 2048])).amax(1)
+
+
+@action(ON_EACH_RANK)
 def sparse_adam(world, rng):
     def loss(shift):
         return F.embedding(world["ids"] + shift & 31, world["sparse"], sparse=True).sum()

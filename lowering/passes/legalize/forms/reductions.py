@@ -8,6 +8,7 @@ from lowering.passes.analysis.extremes import TORCH_XLA_ARGMAX, spelled_body
 from lowering.passes.analysis.opcodes import fold_opcode, term_count
 from lowering.passes.expand import batch_norms
 from lowering.passes.legalize.forms.lanes import (
+    Lanes,
     applied,
     finished,
     lanes_and_starts,
@@ -126,8 +127,13 @@ def by_halving(x: Instruction) -> Instruction:
     dims = next(x.shape.leaves()).dims
     if not lanes[0].shape.size:
         return build.shaped_like(x, [full(dims, 0, y.dtype).like(y) for y in starts])
+    return finished(x, [build.reshape(lane, dims) for lane in halved(x, lanes)])
+
+
+def halved(x: Instruction, lanes: Lanes, most_elements: int = 0) -> Lanes:
+    """The steps of the tree, until the lanes are as small as that or have one term."""
     for axis in x.attributes.dimensions:
-        while (size := lanes[0].dims[axis]) > 1:
+        while (size := lanes[0].dims[axis]) > 1 and lanes[0].shape.size > most_elements:
             half = size // 2
             first, second = sliced(lanes, axis, 0, half), sliced(lanes, axis, half, 2 * half)
             joined = applied(x.called[0], first, second)
@@ -135,4 +141,4 @@ def by_halving(x: Instruction) -> Instruction:
                 pairs = zip(joined, sliced(lanes, axis, size - 1, size), strict=True)
                 joined = [build.concatenate(pair, axis) for pair in pairs]
             lanes = joined
-    return finished(x, [build.reshape(lane, dims) for lane in lanes])
+    return lanes

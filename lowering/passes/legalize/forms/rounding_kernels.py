@@ -1,13 +1,14 @@
 """Floats kept off the kernels that round them. With `exact_kernels` off, only integers are."""
 
 import functools
+import math
 from collections.abc import Callable
 
 from lowering.hlo import build, marks
-from lowering.hlo.dtypes import BF16, F32
-from lowering.hlo.graph import Instruction, skip_through
+from lowering.hlo.dtypes import BF16, F32, PRED
+from lowering.hlo.graph import Instruction, skip_through, uniform_value
 from lowering.hlo.rewrite import substitute
-from lowering.passes.analysis.opcodes import fold_opcode, is_running
+from lowering.passes.analysis.opcodes import fold_opcode, is_running, term_count
 from lowering.passes.analysis.top_k import top_k_by_sorting
 from lowering.passes.expand import batch_norms, convolutions
 from lowering.passes.legalize.forms import sorts, windows
@@ -52,7 +53,29 @@ def _sum_or_extreme(x: Instruction, facts: Facts) -> Instruction | None:
     opcode = None if x.shape.is_tuple else fold_opcode(x)
     if opcode in ("maximum", "minimum") and _is_only_widened(x.operands[0], facts, "float_reduce"):
         return None
+    if opcode == "add" and is_count(x) and not facts.is_lacking:
+        return _count(x, 2 ** facts.kept_bits.get("float_reduce", 0))
     return by_halving(x) if opcode in ("add", "maximum", "minimum") else None
+
+
+def is_count(x: Instruction) -> bool:
+    """Whether a sum is of a mask, as of the labels that a loss does not ignore."""
+    ones = skip_through(x.operands[0], "reshape")
+    is_mask = ones.opcode == "convert" and ones.operands[0].dtype is PRED
+    return is_mask and uniform_value(x.operands[1]) == 0
+
+
+def _count(x: Instruction, most: int) -> Instruction | None:
+    """The kernel counts exactly to `most`, so it does the first steps of the tree, or all."""
+    if term_count(x) <= most:
+        return None
+    (ones, start), axis = x.operands, x.attributes.dimensions[-1]
+    block = math.gcd(ones.dims[axis], most)
+    if block == 1:
+        return by_halving(x)
+    dims = [*ones.dims[:axis], ones.dims[axis] // block, block, *ones.dims[axis + 1 :]]
+    counts = build.reduce(build.reshape(ones, dims), "add", [axis + 1])
+    return by_halving(x.replace(operands=[counts, start]))
 
 
 @_on_float32("float_reduce", "batch-norm-grad", "batch-norm-training")
