@@ -11,7 +11,7 @@ from torch import Tensor
 
 from xla_ext._frontends.torch import private_api
 from xla_ext._frontends.torch.kernels.emit import on_xla
-from xla_ext._frontends.torch.kernels.op import Kernel, Op
+from xla_ext._frontends.torch.kernels.op import CAN_CALL_STOCK, Kernel, Op
 from xla_ext._runtime import notes
 from xla_ext._runtime.interposer import library
 from xla_ext._runtime.op_names import OpName
@@ -62,13 +62,12 @@ def _older_copy(stock: Kernel, target: Tensor, x: Tensor, *rest: bool) -> Any:
         return stock(target, _in_parts(x), *rest)
 
 
-_IS_OLDER = not hasattr(torch.library, "get_kernel")
 COMPLEX_READS = Op(
     OpName.COMPLEX_READS,
     "reads of complex128, also for an op that falls back to the CPU",
     wrappers={
-        "copy_": _older_copy if _IS_OLDER else _copy,
-        "_to_copy": _older_to_copy if _IS_OLDER else _to_copy,
+        "copy_": _copy if CAN_CALL_STOCK else _older_copy,
+        "_to_copy": _to_copy if CAN_CALL_STOCK else _older_to_copy,
         "_to_cpu": lambda _, tensors: _read(*tensors),
     },
 )

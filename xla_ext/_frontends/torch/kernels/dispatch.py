@@ -9,10 +9,16 @@ from typing import Any
 import torch
 
 from xla_ext._frontends.torch.kernels import mutation, older_torch, tracing
-from xla_ext._frontends.torch.kernels.op import Kernel, Op, autograd_kernel, overload, stock_views
+from xla_ext._frontends.torch.kernels.op import (
+    CAN_CALL_STOCK,
+    Kernel,
+    Op,
+    autograd_kernel,
+    overload,
+    stock_views,
+)
 from xla_ext._frontends.torch.torch_private_api import destroy, schema_of, untraced
 
-_CAN_CALL_STOCK = hasattr(torch.library, "get_kernel")
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
 _installed: list[Op] = []
@@ -33,7 +39,7 @@ def install(ops: Sequence[Op]) -> None:
         if _library is None:
             _library = torch.library.Library("aten", "IMPL")
             _installed.extend(ops)
-            install_wrapper = _install_wrapper if _CAN_CALL_STOCK else older_torch.install_wrapper
+            install_wrapper = _install_wrapper if CAN_CALL_STOCK else older_torch.install_wrapper
             for name, wrapper in _joined_wrappers(ops).items():
                 install_wrapper(_library, name, wrapper)
             for op in ops:
@@ -71,26 +77,26 @@ def _install(library: torch.library.Library, op: Op) -> None:
     for name, composite in op.composites.items():
         function = _with_defaults(overload(name), composite)
         library.impl(name, function, "AutogradXLA")
-        if name not in op.kernels and _CAN_CALL_STOCK:  # inference mode skips autograd
+        if name not in op.kernels and CAN_CALL_STOCK:  # inference mode skips autograd
             _install_on_xla_only(library, overload(name), function)
     for name in {**op.kernels, **op.composites}:
         for variant, mutator in mutation.variants(overload(name)):
             # Functionalization checks index dtypes against PyTorch's rules before our kernel runs.
-            if _CAN_CALL_STOCK:
+            if CAN_CALL_STOCK:
                 _install_on_xla_only(library, variant, mutator)
-            if name in op.composites or not _CAN_CALL_STOCK:
+            if name in op.composites or not CAN_CALL_STOCK:
                 differentiable = untraced(mutation.differentiable(variant, mutator))
                 library.impl(variant, differentiable, "AutogradXLA")
             if name not in op.composites:
                 tracing.accept_32_bit_indices(variant)
     for name, shortcut in op.shortcuts.items():
         # On torch 2.8 an in-place form is already installed here, and calls the functional one.
-        if _CAN_CALL_STOCK or not schema_of(overload(name)).is_mutable:
+        if CAN_CALL_STOCK or not schema_of(overload(name)).is_mutable:
             usual = autograd_kernel(overload(name))
             library.impl(name, functools.partial(untraced(shortcut), usual), "AutogradXLA")
-    for name, view in op.views.items() if _CAN_CALL_STOCK else ():
+    for name, view in op.views.items() if CAN_CALL_STOCK else ():
         _install_view(library, name, view)
-    for name, check in op.shape_checks.items() if _CAN_CALL_STOCK else ():
+    for name, check in op.shape_checks.items() if CAN_CALL_STOCK else ():
         quick = functools.partial(untraced(check), _stock_kernel(name, "Meta"))
         library.impl(name, quick, "Meta", allow_override=True)
 

@@ -13,6 +13,7 @@ Kernel: TypeAlias = Callable[..., Any]
 # Keyed by ATen overload name, such as "scatter.src".
 Kernels: TypeAlias = Mapping[str, Kernel]
 
+CAN_CALL_STOCK = hasattr(torch.library, "get_kernel")  # from torch 2.9 on
 # The usual way of each of the `views` below, once it is replaced.
 stock_views: dict[str, Kernel] = {}
 

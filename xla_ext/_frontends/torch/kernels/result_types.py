@@ -4,6 +4,7 @@ Its own lowerings go by what they are given. Ours are traced for what was declar
 would fail the whole graph. `tests/conformance/composition.py` finds these ops.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -15,6 +16,10 @@ from xla_ext._runtime.op_names import OpName
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _LOSE_UNSIGNED = """addcmul bitwise_not ceil floor masked_fill.Scalar
     masked_fill.Tensor relu round tril triu trunc"""
+# PyTorch's check on meta tensors, which is all that XLA gets, lets their results be of any kind.
+_IN_PLACE = """mul_.Tensor mul_.Scalar add_.Tensor add_.Scalar sub_.Tensor sub_.Scalar
+    addcmul_ addcdiv_"""
+_IN_PLACE_TO_FLOATS = "div_.Tensor div_.Scalar logit_"
 
 
 def keeping_unsigned(stock: Kernel, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -44,6 +49,19 @@ def _pixel_shuffle(_stock: Kernel, x: Tensor, factor: int) -> Any:
     return moved.reshape(*batch, channels // factor**2, height * factor, width * factor).clone()
 
 
+def _fitting(gives_floats: bool, usual: Kernel, x: Tensor, *operands: Any, **options: Any) -> Any:
+    """torch_xla would cut an in-place result down to its tensor's kind, as in `ids /= 2`."""
+    for operand in (*operands, *[1.0] * gives_floats):
+        if operand is not None and not torch.can_cast(
+            kind := torch.result_type(x, operand), x.dtype
+        ):
+            raise RuntimeError(
+                f"result type {kind} can't be cast to the desired output type {x.dtype}; assign "
+                "the result to a new tensor, or use // for a whole quotient"
+            )
+    return usual(x, *operands, **options)
+
+
 _WRAPPERS: dict[str, Kernel] = {
     "pixel_shuffle": _pixel_shuffle,
     **dict.fromkeys(_LOSE_UNSIGNED.split(), keeping_unsigned),
@@ -54,6 +72,11 @@ _WRAPPERS: dict[str, Kernel] = {
 RESULT_TYPES = Op(
     OpName.RESULT_TYPES,
     "`count_nonzero`, `pixel_shuffle`, `sign` of bools, a convolution's bias of "
-    "another dtype, and some ops on unsigned integers, whose results torch_xla describes wrongly",
+    "another dtype, and some ops on unsigned integers, whose results torch_xla describes wrongly; "
+    "`ids /= 2` and the like raise, as in PyTorch",
     wrappers=_WRAPPERS,
+    shape_checks={
+        **dict.fromkeys(_IN_PLACE.split(), functools.partial(_fitting, False)),
+        **dict.fromkeys(_IN_PLACE_TO_FLOATS.split(), functools.partial(_fitting, True)),
+    },
 )

@@ -59,3 +59,30 @@ ON_UNSIGNED = {
 def test_an_unsigned_result_does_not_read_as_negative(device, name):
     function, expected = ON_UNSIGNED[name]
     assert function(torch.tensor(LARGE, dtype=torch.uint32).to(device)).tolist() == expected
+
+
+IN_PLACE = [
+    "x *= 0.5",
+    "x *= 3",
+    "x /= 2",
+    "x *= x.float()",
+    "x += 1j",
+    "x -= x * 1j",
+    "x.logit_()",
+    "x.addcmul_(x.float(), x.float())",
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=str)
+@pytest.mark.parametrize("statement", IN_PLACE)
+def test_an_in_place_result_of_another_kind_is_refused_as_in_pytorch(device, statement, dtype):
+    expected = torch.tensor([3, 1, 2**24 + 1]).to(dtype)
+    x = expected.to(device)
+    try:
+        exec(statement, {"x": expected})
+    except RuntimeError:
+        with pytest.raises(RuntimeError, match="can't be cast to the desired output type"):
+            exec(statement, {"x": x})
+    else:
+        exec(statement, {"x": x})
+    assert_same(x, expected)
