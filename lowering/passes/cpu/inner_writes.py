@@ -30,7 +30,7 @@ def _is_inner(x: Instruction) -> bool:
     """Whether it indexes adjacent axes after the first, and takes all of each other one."""
     (_, indices, values), numbers = x.operands, indexing.numbers_of(x)
     axes, batch = numbers.indexed, indices.dims[:-1]
-    if not axes or not axes[0] or numbers.paired or numbers.vector_axis != len(batch):
+    if not axes or not axes[0] or numbers.paired or numbers.vector_axis != indices.rank - 1:
         return False
     first, end = axes[0], axes[0] + len(axes)
     return (
@@ -38,7 +38,5 @@ def _is_inner(x: Instruction) -> bool:
         and numbers.window == (*range(first), *range(first + len(batch), values.rank))
         and values.dims == x.dims[:first] + batch + x.dims[end:]
         and indices.dtype is S32
-        and 0 < x.shape.size <= S32.max
-        and values.shape.size > 0
-        and not any(y.shape.dynamic for y in x.operands)
+        and all(0 < y.shape.size <= S32.max and not y.shape.dynamic for y in x.operands)
     )

@@ -11,13 +11,13 @@ from lowering.hlo.graph import Instruction
 from lowering.passes.analysis.opcodes import fold_opcode
 
 _LANES = _MOST_TERMS = 32
+# A partial sum in fewer bits would be rounded, and some smaller floats have no infinity.
+_LEAST_BITS = {"add": 32, "maximum": 16, "minimum": 16}
 
 
 def reduced_by_lanes(x: Instruction) -> Instruction | None:
     opcode = None if x.shape.is_tuple else fold_opcode(x)
-    # A partial sum in fewer bits would be rounded.
-    is_sum = opcode == "add" and x.dtype.bits >= 32 and not x.dtype.is_complex
-    if opcode is None or not (is_sum or opcode in ("maximum", "minimum")):
+    if opcode not in _LEAST_BITS or x.dtype.bits < _LEAST_BITS[opcode] or x.dtype.is_complex:
         return None
     values, start = x.operands
     length = math.prod(values.dims[x.rank :])

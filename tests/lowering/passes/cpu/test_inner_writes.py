@@ -6,6 +6,7 @@ import torch
 import torch_xla
 from jax import lax
 
+from lowering.hlo import build
 from lowering.hlo.rewrite import rewrite_module
 from lowering.passes.cpu.inner_writes import inner_write
 from tests import support
@@ -50,6 +51,14 @@ def test_repeats_and_bad_indices_are_treated_alike(scatter, layout):
 def test_other_layouts_are_left_alone(layout):
     module, _ = scattered(lax.scatter_add, *layout)
     assert rewrite_module(module, inner_write).entry is module.entry
+
+
+def test_an_index_with_no_dimension_is_left_alone():
+    module, _ = scattered(lax.scatter_add, (1,), (), (0, 1, 2), (2, 3, 4))
+    (x,) = (x for x in module.instructions() if x.opcode == "scatter")
+    table, index, values = x.operands
+    assert inner_write(x) is not None
+    assert inner_write(x.replace(operands=[table, build.reshape(index, ()), values])) is None
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int64], ids=str)

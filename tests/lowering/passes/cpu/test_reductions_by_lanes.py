@@ -2,6 +2,7 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -43,3 +44,11 @@ def test_an_extreme_or_a_nan_is_seen_anywhere(device, dtype):
 def test_a_long_sum_keeps_its_digits():
     x = np.full(2**22, 0.1, "float32")
     np.testing.assert_allclose(by_lanes(lambda x: x.sum(), x), x.sum(dtype="float64"), rtol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.bfloat16, jnp.bool, jnp.complex64])
+def test_any_dtype_keeps_xla_s_result(dtype):
+    x = (-np.arange(3 * 300).reshape(3, 300) % 7).astype(dtype)
+    module = hlo_of(lambda x: [(x.max(1) == x[0, 1]), x.sum(1, dtype).real.astype("f4")], x)
+    faster = rewrite_module(module, lambda y: reduced_by_lanes(y) if y.opcode == "reduce" else None)
+    np.testing.assert_equal(execute(faster, x), execute(module, x))

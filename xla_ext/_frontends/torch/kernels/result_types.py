@@ -51,10 +51,9 @@ def _pixel_shuffle(_stock: Kernel, x: Tensor, factor: int) -> Any:
 
 def _fitting(gives_floats: bool, usual: Kernel, x: Tensor, *operands: Any, **options: Any) -> Any:
     """torch_xla would cut an in-place result down to its tensor's kind, as in `ids /= 2`."""
-    for operand in (*operands, *[1.0] * gives_floats):
-        if operand is not None and not torch.can_cast(
-            kind := torch.result_type(x, operand), x.dtype
-        ):
+    given = [y for y in operands if y is not None] + [1.0] * gives_floats
+    for kind in (torch.result_type(x, y) for y in given):
+        if not torch.can_cast(kind, x.dtype):
             raise RuntimeError(
                 f"result type {kind} can't be cast to the desired output type {x.dtype}; assign "
                 "the result to a new tensor, or use // for a whole quotient"
