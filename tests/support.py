@@ -1,5 +1,6 @@
 """Runs test code under other settings, and compares results."""
 
+import collections
 import contextlib
 import functools
 import importlib.metadata
@@ -25,7 +26,8 @@ SPMD = {"CPU_NUM_DEVICES": "4", "XLA_USE_SPMD": "1"}
 # Each program that is kept holds memory mappings, which every compile counts.
 ALWAYS = {"PJRT_DEVICE": "CPU", "XLA_COMPILATION_CACHE_SIZE": "256"}
 _SECONDS = 300
-_processes = {}
+_MOST_PROCESSES = 4  # each comes to hold gigabytes of compiled programs
+_processes = collections.OrderedDict()
 _wide_instructions = []
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.preloaded"])
@@ -66,8 +68,10 @@ def in_process(job, *arguments, **settings):
     """`job(*arguments)` in a process with `settings`, which later calls share."""
     key = tuple(sorted(settings.items()))
     if key not in _processes:
+        stop_processes(_MOST_PROCESSES - 1)
         folder = tempfile.TemporaryDirectory()
         _processes[key] = _process(settings, folder.name), folder
+    _processes.move_to_end(key)
     return _processes[key][0].run(job, *arguments)
 
 
@@ -86,9 +90,10 @@ def new_process(settings, seconds=_SECONDS):
     return WorkerProcess(setup, seconds, start="forkserver")
 
 
-def stop_processes():
-    while _processes:
-        _, (process, folder) = _processes.popitem()
+def stop_processes(kept=0):
+    """Those that have gone unused the longest."""
+    while len(_processes) > kept:
+        _, (process, folder) = _processes.popitem(last=False)
         process.stop()
         folder.cleanup()
 

@@ -1,7 +1,7 @@
-"""Factorisations that the passes write out for float64 and complex128."""
+"""Factorisations that the passes write out, where XLA's own would not do."""
 
 from lowering.hlo import build, marks
-from lowering.hlo.dtypes import F64
+from lowering.hlo.dtypes import F32, F64
 from lowering.hlo.graph import Instruction
 from lowering.hlo.shapes import Shape, tuple_shape
 
@@ -11,7 +11,7 @@ def svd(x: Instruction, is_full: bool, has_vectors: bool) -> list[Instruction]:
     *batch, height, width = x.dims
     rank = min(height, width)
     sides = [(height, height), (width, width)] if is_full else [(height, rank), (rank, width)]
-    shapes = [Shape(F64, (*batch, rank))]
+    shapes = [Shape(F32 if x.dtype is F32 else F64, (*batch, rank))]
     shapes += [Shape(x.dtype, (*batch, *side)) for side in sides if has_vectors]
     shape = tuple_shape(shapes) if has_vectors else shapes[0]
     return build.elements(build.make("custom-call", shape, x, custom_call_target=marks.SVD))

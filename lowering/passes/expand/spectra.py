@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 
 from lowering.hlo import build, indexing
-from lowering.hlo.dtypes import F64, PRED, S32
+from lowering.hlo.dtypes import PRED, S32
 from lowering.hlo.graph import Instruction, full
 from lowering.passes.expand import factorisations, matrices
 from lowering.passes.expand.matrices import adjoint, by_real, conjugate, folded, real, transposed
@@ -124,7 +124,7 @@ def svd(x: Instruction, digits: int) -> Instruction:
     if not given.shape.size:
         empty = (matrices.as_batch(full(leaf.dims, 0, leaf.dtype)) for leaf in wanted[1:])
         return matrices.shaped_like(
-            x, [full(wanted[0].dims, 0, F64), *map(matrices.identity, empty)]
+            x, [full(wanted[0].dims, 0, wanted[0].dtype), *map(matrices.identity, empty)]
         )
     is_wide, scale = given.dims[1] < given.dims[2], matrices.scale_of(given, 1, 2)
     a = by_real("divide", given if is_wide else adjoint(given), scale)

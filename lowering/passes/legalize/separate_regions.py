@@ -9,7 +9,7 @@ from lowering.hlo.graph import Computation, Instruction
 from lowering.hlo.module import Module
 from lowering.hlo.rewrite import rewrite_module
 from lowering.hlo.shardy.signatures import ENTER
-from lowering.passes.analysis.manual_sharding import is_inside
+from lowering.passes.analysis.manual_sharding import depth_of
 from lowering.passes.context import Context
 
 _NOT_CONSTANT = ("after-all", "custom-call", "parameter", "partition-id", "replica-id", "rng")
@@ -18,13 +18,13 @@ _NOT_CONSTANT = ("after-all", "custom-call", "parameter", "partition-id", "repli
 def run(module: Module, context: Context) -> Module:
     if not any(x.attributes.custom_call_target == ENTER for x in module.instructions()):
         return module
-    inside: set[Instruction] = set()
+    depths: dict[Instruction, int] = {}
     calls: dict[Instruction, Instruction] = {}  # for each constant
 
     def replacement(x: Instruction) -> Instruction:
-        if is_inside(x, inside):
+        if depth := depth_of(x, depths):
             x = x.replace(operands=[calls.get(y, y) for y in x.operands])
-            inside.add(x)
+            depths[x] = depth
         elif x.opcode not in _NOT_CONSTANT and all(y in calls for y in x.operands):
             calls[x] = build.call(Computation("constant", (), x))
         return x

@@ -1,5 +1,6 @@
 """Factorisations and Fourier transforms, as the loops that float64 gets too."""
 
+from lowering.hlo import marks
 from lowering.hlo.graph import Instruction
 from lowering.passes.expand import factorisations, fourier, spectra
 from lowering.passes.legalize.forms.registry import F32_BITS, Facts, decomposes
@@ -28,6 +29,11 @@ def _qr(x: Instruction, facts: Facts) -> Instruction | None:
 @decomposes("eigh", "custom-call")
 def _eigh(x: Instruction, facts: Facts) -> Instruction | None:
     return spectra.eigh(x, F32_BITS) if x.attributes.custom_call_target == "Eigh" else None
+
+
+@decomposes("dynamic_loop", "custom-call")
+def _svd(x: Instruction, facts: Facts) -> Instruction | None:
+    return spectra.svd(x, F32_BITS) if x.attributes.custom_call_target == marks.SVD else None
 
 
 @decomposes("fft", "fft")

@@ -129,6 +129,16 @@ def test_the_rehearsal_shows_the_fault_without_the_rule(name):
         )
 
 
+def svd_parts(device):
+    u, values, vh = torch.linalg.svd(A[:, :2].to(device), full_matrices=False)
+    return support.to_cpu([values, u * values[:, None] @ vh, vh @ vh.mT])
+
+
+def test_an_svd_needs_no_loop_of_unknown_length():
+    got = support.in_process(svd_parts, "xla", **TENSTORRENT | {"XLA_EXT_BACKEND": "neuron"})
+    assert_same(got, svd_parts("cpu"), rtol=2e-5, atol=2e-5)
+
+
 @pytest.mark.parametrize("length", [1, 2, 12, 64])
 def test_fourier_transforms(length):
     def program(x):

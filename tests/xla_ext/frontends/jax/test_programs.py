@@ -68,6 +68,7 @@ def test_the_older_partitioner_serves_too(run, name):
             "tenstorrent",
             ["control_flow", "open_ended_loop", "shard_map", "top_k_and_sorts", "prints"],
         ),
+        ("neuron", ["shard_map_inside_another"]),  # where a check must leave both
         *(
             pytest.param(x, programs.PROGRAMS, marks=pytest.mark.slow)
             for x in ("tenstorrent", "neuron")

@@ -19,13 +19,20 @@ from xla_ext._runtime.settings import settings
 def _svd(
     stock: Kernel, x: Tensor, is_full: bool = False, has_vectors: bool = True, **driver: Any
 ) -> Any:
-    is_wide = storage_type(x.dtype) in WIDE_FLOATS and x.dim() >= 2
-    if not is_wide or not configure(settings(), registration.device_type()).downcast:
+    if x.dim() < 2 or not _is_ours(x.dtype):
         with eager_mode_context(False):  # which would compute the values in their wrong shape
             return _reshaped(x, *stock(x, is_full, has_vectors, **driver))
     values, *vectors = emit(linear_algebra.svd, x, is_full, has_vectors)
     left, right = vectors or (x.new_empty(0), x.new_empty(0))
-    return left, values.to(torch.float64), right
+    return left, values.to(x.dtype.to_real()), right
+
+
+def _is_ours(dtype: torch.dtype) -> bool:
+    """XLA's has loops of unknown length, whereas ours can be unrolled."""
+    configuration = configure(settings(), registration.device_type())
+    if dtype is torch.float32:
+        return "dynamic_loop" in configuration.active_rules
+    return storage_type(dtype) in WIDE_FLOATS and configuration.downcast
 
 
 def _reshaped(x: Tensor, u: Tensor, values: Tensor, vh: Tensor) -> Any:
@@ -37,5 +44,7 @@ def _reshaped(x: Tensor, u: Tensor, values: Tensor, vh: Tensor) -> Any:
 
 
 SVD = Op(
-    OpName.SVD, "`svd` of a batch, and with downcast of float64", wrappers={"_linalg_svd": _svd}
+    OpName.SVD,
+    "`svd` of a batch, with downcast of float64, and on Neuron of float32",
+    wrappers={"_linalg_svd": _svd},
 )
