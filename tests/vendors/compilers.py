@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tests.vendors import ttnn_model
+from tests.vendors.ttnn_kernels import NotModelled
 
 NO_NETWORK = ["unshare", "--net", "--map-root-user"]
 _SECONDS_TO_JUDGE = 120
@@ -67,6 +68,8 @@ def _kernel_count(work: Path) -> int:
 
 
 def _computed(work: Path, _arguments: list[Any]) -> list[Any]:
+    if not (work / "results.npz").exists():
+        raise NotModelled("it is beyond the driver's limits")
     return list(np.load(work / "results.npz").values())
 
 

@@ -17,6 +17,7 @@ _FLAGS = [
     "--iree-hal-target-device=vulkan",
     "--iree-vulkan-target=vp_android_baseline_2022",
 ]
+_MOST_TRIPS = 65535  # lavapipe then leaves any loop, and says nothing
 _DEMOTED = {"int64": "int32", "uint64": "uint32", "float64": "float32"}
 
 
@@ -36,6 +37,10 @@ def judge(folder: Path, launch: bool) -> None:
     source, demotes = folder / "program.mlir", str(folder.parent.name == "stock").lower()
     demotions = (f"--iree-input-demote-{x}64-to-{x}32={demotes}" for x in "fi")
     _run("compile", source, "-o", "program.vmfb", *_FLAGS, *demotions)
+    Path("results.npz").unlink(missing_ok=True)
+    windows = re.findall(r"window_dimensions = array<i64: (\d+)>", source.read_text())
+    if any(int(length) > _MOST_TRIPS for length in windows):
+        return
     inputs = []
     for number, x in enumerate(arguments(folder)):
         np.save(f"input{number}.npy", x.astype(_DEMOTED.get(x.dtype.name, x.dtype)))
