@@ -42,6 +42,7 @@ class _Model(nn.Module):
 
 class Dlrm(Workload):
     group = "step"
+    seconds_in_a_turn = 0.6  # or each step that is timed would be the first after a pause
 
     def __str__(self) -> str:
         return f"DLRM, {len(_ROWS)} tables, Adagrad"

@@ -60,7 +60,7 @@ def _take_turns(
     order = random.Random(0)  # so that no peer always inherits the same one's caches
     for _ in range(rounds):
         for name in order.sample(list(times), len(times)):
-            more, peak = peers[name].run(timing.measure, name, 0.06)
+            more, peak = peers[name].run(timing.measure, name, workload.seconds_in_a_turn)
             times[name] += more
             results[name]["peak_mib"] = max(results[name]["peak_mib"], round(peak))
     for name, samples in times.items():

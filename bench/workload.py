@@ -18,6 +18,7 @@ class Prepared(NamedTuple):
 
 class Workload:
     group: str
+    seconds_in_a_turn = 0.06  # of each peer
 
     @property
     def peers(self) -> tuple[str, ...]:
