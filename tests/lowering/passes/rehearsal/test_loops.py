@@ -45,7 +45,7 @@ def test_tenstorrent_keeps_them(program):
     ("program", "op"), [(counted_down, "while_loop"), (singular_values, "svd")]
 )
 def test_neuron_s_refusal_names_the_op_and_the_limit(program, op):
-    error = support.in_process(outcome, program, XLA_EXT_BACKEND="neuron")
+    error = support.in_process(outcome, program, XLA_EXT_BACKEND="neuron", XLA_EXT_DISABLE="svd")
     assert op in error.partition(": it lacks")[0]
     assert "trip count is not known" in error
 
